@@ -1,0 +1,65 @@
+// Package nodes is the view of the cluster's nodes that all loops share.
+package nodes
+
+import (
+	"maps"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/zonewise/zonewise/pkg/controller"
+)
+
+// Cache holds every node, trimmed. Its handlers never hear of heartbeats.
+type Cache = controller.Cache[*corev1.Node]
+
+// NewCache returns a node cache that reads through the core API group's client.
+func NewCache(client cache.Getter) *Cache {
+	return controller.NewCache(&corev1.Node{}, controller.Source[*corev1.Node]{
+		Client: client, Resource: "nodes", Trim: Trim, Same: same,
+	})
+}
+
+// Zone returns the zone of a node with the given labels, or "" if it has none.
+func Zone(labels map[string]string) string {
+	if zone := labels[corev1.LabelTopologyZone]; zone != "" {
+		return zone
+	}
+	return labels[corev1.LabelFailureDomainBetaZone]
+}
+
+// Ready reports whether the node's kubelet is alive and well.
+func Ready(node *corev1.Node) bool {
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == corev1.NodeReady {
+			return condition.Status == corev1.ConditionTrue
+		}
+	}
+	return false
+}
+
+// Trim cuts a node down to what decides where pods run and how large they may be.
+func Trim(node *corev1.Node) {
+	var conditions []corev1.NodeCondition
+	if Ready(node) {
+		conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+	}
+	maps.DeleteFunc(node.Status.Allocatable, func(name corev1.ResourceName, _ resource.Quantity) bool {
+		return name != corev1.ResourceCPU && name != corev1.ResourceMemory
+	})
+	*node = corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: node.Name, UID: node.UID, ResourceVersion: node.ResourceVersion, Labels: node.Labels},
+		Spec:       corev1.NodeSpec{Unschedulable: node.Spec.Unschedulable, Taints: node.Spec.Taints},
+		Status:     corev1.NodeStatus{Allocatable: node.Status.Allocatable, Conditions: conditions},
+	}
+}
+
+func same(before, after *corev1.Node) bool {
+	return maps.Equal(before.Labels, after.Labels) &&
+		Ready(before) == Ready(after) &&
+		equality.Semantic.DeepEqual(before.Spec, after.Spec) &&
+		equality.Semantic.DeepEqual(before.Status.Allocatable, after.Status.Allocatable)
+}
