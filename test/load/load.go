@@ -1,0 +1,121 @@
+// Package load sends HTTP requests and counts who answered, for the tests and the demo.
+package load
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+)
+
+const clients = 4
+
+// Result sums up a run.
+type Result struct {
+	// Answers counts the successful responses by their body, which our backends set to their name.
+	Answers map[string]int
+	// Hits counts the responses that came from the cache.
+	Hits int
+	// Failures counts the failed requests by what went wrong.
+	Failures map[string]int
+	// Outage is the time from the first failure's start to the last one's end.
+	Outage time.Duration
+}
+
+// Succeeded returns the number of successful requests.
+func (r Result) Succeeded() int { return sum(r.Answers) }
+
+// Failed returns the number of failed requests.
+func (r Result) Failed() int { return sum(r.Failures) }
+
+func sum(counts map[string]int) (total int) {
+	for _, n := range counts {
+		total += n
+	}
+	return total
+}
+
+// Options describes a run.
+type Options struct {
+	// URL returns the address of the next request.
+	URL func() string
+	// Count ends the run after so many requests. With 0 it runs until its context ends.
+	Count int
+	// Pause is how long each client waits between requests.
+	Pause time.Duration
+	// Cacheable sends GETs. Otherwise each request reaches a backend.
+	Cacheable bool
+	// Reconnect opens a connection for each request instead of keeping them alive.
+	Reconnect bool
+}
+
+// Run sends requests from a few clients at once. They are POSTs unless cacheable, so that
+// neither Go nor Varnish hides a failure by retrying.
+func Run(ctx context.Context, options Options) Result {
+	transport := &http.Transport{MaxIdleConnsPerHost: clients, DisableKeepAlives: options.Reconnect}
+	defer transport.CloseIdleConnections()
+	client := &http.Client{Transport: transport, Timeout: 5 * time.Second}
+	result := Result{Answers: map[string]int{}, Failures: map[string]int{}}
+
+	var (
+		mu           sync.Mutex
+		sent         int
+		firstFailure time.Time
+		running      sync.WaitGroup
+	)
+	next := func() bool {
+		mu.Lock()
+		defer mu.Unlock()
+		sent++
+		return ctx.Err() == nil && (options.Count == 0 || sent <= options.Count)
+	}
+	for range clients {
+		running.Go(func() {
+			for ; next(); time.Sleep(options.Pause) {
+				start := time.Now()
+				body, hit, err := send(client, options)
+				mu.Lock()
+				if err != nil {
+					result.Failures[err.Error()]++
+					if firstFailure.IsZero() {
+						firstFailure = start
+					}
+					result.Outage = time.Since(firstFailure)
+				} else {
+					result.Answers[body]++
+				}
+				if hit {
+					result.Hits++
+				}
+				mu.Unlock()
+			}
+		})
+	}
+	running.Wait()
+	return result
+}
+
+func send(client *http.Client, options Options) (body string, hit bool, err error) {
+	method := http.MethodPost
+	if options.Cacheable {
+		method = http.MethodGet
+	}
+	request, err := http.NewRequest(method, options.URL(), nil)
+	if err != nil {
+		return "", false, err
+	}
+	response, err := client.Do(request)
+	if err != nil {
+		// The start of the message holds port numbers, which would make each failure unique.
+		return "", false, fmt.Errorf("%s", err.Error()[strings.LastIndex(err.Error(), ": ")+2:])
+	}
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	if err == nil && response.StatusCode != http.StatusOK {
+		err = fmt.Errorf("status %s", response.Status)
+	}
+	return strings.TrimSpace(string(text)), response.Header.Get("X-Varnish-Cache") == "HIT", err
+}
