@@ -1,0 +1,157 @@
+package vcl
+
+import (
+	"maps"
+	"path"
+	"slices"
+	"strings"
+)
+
+// token is a word, a string's content or a punctuation mark.
+type token struct {
+	text   string
+	quoted bool
+	// end is the offset in the file just past the token.
+	end int
+}
+
+func (t token) is(text string) bool { return !t.quoted && t.text == text }
+
+// tokenize calls visit with each token of VCL. It never fails: varnishd judges the syntax.
+func tokenize(text string, visit func(token)) {
+	// until returns the text between an opening mark at i and the closing mark, and the offset after it.
+	until := func(i int, opening, closing string) (string, int) {
+		inside, after, _ := strings.Cut(text[i+len(opening):], closing)
+		return inside, len(text) - len(after)
+	}
+	for i := 0; i < len(text); {
+		t, rest := token{quoted: true}, text[i:]
+		switch {
+		case rest[0] <= ' ':
+			i++
+			continue
+		case rest[0] == '#', strings.HasPrefix(rest, "//"):
+			_, i = until(i, "", "\n")
+			continue
+		case strings.HasPrefix(rest, "/*"):
+			_, i = until(i, "/*", "*/")
+			continue
+		case strings.HasPrefix(rest, "C{"):
+			_, i = until(i, "C{", "}C")
+			continue
+		case strings.HasPrefix(rest, `{"`):
+			t.text, t.end = until(i, `{"`, `"}`)
+		case strings.HasPrefix(rest, `"""`):
+			t.text, t.end = until(i, `"""`, `"""`)
+		case rest[0] == '"':
+			t.text, t.end = until(i, `"`, `"`)
+		default:
+			n := 1
+			for isWordByte(rest[0]) && n < len(rest) && isWordByte(rest[n]) {
+				n++
+			}
+			t = token{text: rest[:n], end: i + n}
+		}
+		visit(t)
+		i = t.end
+	}
+}
+
+func isWordByte(c byte) bool {
+	return c == '_' || c == '-' || c == '.' || '0' <= c && c <= '9' || 'a' <= c|0x20 && c|0x20 <= 'z'
+}
+
+// place is the offset just past a token.
+type place struct {
+	file *file
+	end  int
+}
+
+// declaration is a backend block.
+type declaration struct {
+	name, host, port string
+	portAt           place
+}
+
+// outline is what we need to know of a VCL.
+type outline struct {
+	declarations []declaration
+	// symbols counts how often each name is declared, as anything.
+	symbols map[string]int
+	// passed holds the names that are a call's first argument, as in add_backend(name).
+	passed map[string]bool
+	// chosen holds the names that are assigned or compared, as in req.backend_hint = name.
+	chosen map[string]bool
+	probes bool
+	// version is the end of the first "vcl 4.x;".
+	version place
+}
+
+// scanner outlines the files that an entrypoint reaches, in the order in which varnishd reads them.
+type scanner struct {
+	outline
+	files   map[string]*file
+	visited map[*file]bool
+	// last holds the tokens before the current one, the nearest first.
+	last      [3]token
+	depth     int
+	inBackend bool
+}
+
+func scan(files map[string]*file, entrypoint string) outline {
+	s := &scanner{
+		outline: outline{symbols: map[string]int{}, passed: map[string]bool{}, chosen: map[string]bool{}},
+		files:   files, visited: map[*file]bool{},
+	}
+	s.include(entrypoint)
+	return s.outline
+}
+
+func (s *scanner) include(pattern string) {
+	for _, name := range slices.Sorted(maps.Keys(s.files)) {
+		f := s.files[name]
+		if match, _ := path.Match(path.Base(pattern), name); match && !s.visited[f] {
+			s.visited[f] = true
+			tokenize(f.text, func(t token) {
+				before := s.last
+				s.last = [3]token{t, before[0], before[1]}
+				s.visit(f, t, before)
+			})
+		}
+	}
+}
+
+func (s *scanner) visit(f *file, t token, before [3]token) {
+	switch {
+	case t.quoted && (before[0].is("include") || before[1].is("include") || before[2].is("include") && before[1].is("+")):
+		s.last = [3]token{}
+		s.include(t.text)
+	case t.quoted:
+		if s.inBackend && s.depth == 1 && before[0].is("=") {
+			d := &s.declarations[len(s.declarations)-1]
+			if before[1].is(".host") {
+				d.host = t.text
+			} else if before[1].is(".port") {
+				d.port, d.portAt = t.text, place{f, t.end}
+			}
+		}
+	case t.text == "{":
+		if s.depth++; s.depth == 1 && before[1].is("backend") {
+			s.inBackend = true
+			s.declarations = append(s.declarations, declaration{name: before[0].text})
+		}
+	case t.text == "}":
+		s.depth--
+		s.inBackend = s.inBackend && s.depth > 0
+	case t.text == ";" && before[1].is("vcl") && s.version.file == nil:
+		s.version = place{f, t.end}
+	case t.text == ".probe", t.text == "probe" && s.depth == 0:
+		s.probes = true
+	case before[0].is("new"), s.depth == 0 && slices.ContainsFunc([]string{"backend", "sub", "acl", "probe", "import"}, before[0].is):
+		s.symbols[t.text]++
+	case before[0].is("("):
+		s.passed[t.text] = true
+	case before[0].is("="):
+		s.chosen[t.text] = true
+	}
+}

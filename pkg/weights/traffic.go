@@ -1,0 +1,68 @@
+package weights
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
+)
+
+// Traffic is where a cluster's backend requests go, if every Varnish pod sends equally many.
+type Traffic struct {
+	// Flows has a row for each zone with a Varnish pod, sorted by zone. It is empty if there
+	// are no backends.
+	Flows []Flow `json:"flows"`
+	// CrossZone is the share of all requests, from 0 to 1, that leaves its zone.
+	CrossZone float64 `json:"crossZone"`
+	// Hottest is the load of the busiest backend, as a multiple of an equal share.
+	Hottest float64 `json:"hottest"`
+	// HottestZone is the zone of that backend.
+	HottestZone string `json:"hottestZone"`
+}
+
+// Flow is the traffic of one zone's Varnish pods.
+type Flow struct {
+	From string `json:"from"`
+	// To holds, for each zone with a backend, its share from 0 to 1. The shares add up to 1.
+	To map[string]float64 `json:"to"`
+	// Reason is the reason of the zone's weights.
+	Reason string `json:"reason"`
+}
+
+// Predict returns the traffic that the weights of a mode, as rounded for VCL, give.
+func Predict(balancing v1alpha1.ZoneBalancing, topology Topology) Traffic {
+	var traffic Traffic
+	backendZones := occupied(topology.Backends)
+	if len(backendZones) == 0 {
+		return traffic
+	}
+	received := map[string]float64{}
+	for _, from := range occupied(topology.Varnishes) {
+		w := For(balancing, topology, from)
+		zoneWeight := func(zone string) float64 { return float64(w.Of(zone)) * float64(topology.Backends[zone]) }
+		sum := 0.0
+		for _, to := range backendZones {
+			sum += zoneWeight(to)
+		}
+		flow := Flow{From: from, To: map[string]float64{}, Reason: w.Reason}
+		for _, to := range backendZones {
+			flow.To[to] = zoneWeight(to) / sum
+			ofAll := flow.To[to] * float64(topology.Varnishes[from]) / float64(total(topology.Varnishes))
+			received[to] += ofAll
+			if to != from {
+				traffic.CrossZone += ofAll
+			}
+		}
+		traffic.Flows = append(traffic.Flows, flow)
+	}
+	for _, zone := range backendZones {
+		if load := received[zone] * float64(total(topology.Backends)) / float64(topology.Backends[zone]); load > traffic.Hottest {
+			traffic.Hottest, traffic.HottestZone = load, zone
+		}
+	}
+	return traffic
+}
+
+func occupied(counts map[string]int) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(counts)), func(zone string) bool { return counts[zone] == 0 })
+}
