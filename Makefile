@@ -79,7 +79,7 @@ deps:
 	@go mod download
 
 test-deps: deps
-	@hack/install-deps.sh gcc=gcc prometheus=prometheus promtool=promtool
+	@hack/install-deps.sh gcc=gcc prometheus=prometheus
 
 $(TOOLS)/.installed: hack/tools/go.mod
 	GOBIN=$(TOOLS) go -C hack/tools install tool

@@ -6,9 +6,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -25,8 +23,6 @@ const (
 
 	// appliedHashAnnotation tells a restarted operator what a child was last asked to be.
 	appliedHashAnnotation = "zonewise.io/applied-hash"
-	// appliedKeysAnnotation lists the annotations that we set, so that others' survive ours.
-	appliedKeysAnnotation = "zonewise.io/applied-annotations"
 )
 
 // Client is the part of a typed client that the applier calls.
@@ -68,6 +64,9 @@ func (e *NotOwnedError) Error() string {
 type Applier[T Object] struct {
 	Kind[T]
 
+	// clashes holds the names that were someone else's when last tried.
+	clashes sync.Map
+
 	mu sync.Mutex
 	// settled remembers, for each child, a state known to need no write.
 	settled map[cache.ObjectName]settlement
@@ -104,24 +103,29 @@ func (a *Applier[T]) Apply(ctx context.Context, desired T) (T, error) {
 
 	live, found := a.Cache.Get(key.Namespace, key.Name)
 	if !found {
-		created, err := a.Client(key.Namespace).Create(ctx, desired, metav1.CreateOptions{FieldManager: FieldManager})
-		if !apierrors.IsAlreadyExists(err) {
-			return a.record(ctx, "create", "it was missing", desired, created, err)
+		// The cache holds only labelled objects, so the name may be taken after all: by a child
+		// that lost its label, or by someone else. A known clash is not tried with a write again.
+		if _, clashed := a.clashes.LoadAndDelete(key); !clashed {
+			if created, err := a.create(ctx, desired, "it was missing"); !apierrors.IsAlreadyExists(err) {
+				return created, err
+			}
 		}
-		// The cache holds only labelled objects: this one lost its label, or is not ours.
-		if live, err = a.Client(key.Namespace).Get(ctx, key.Name, metav1.GetOptions{}); err != nil {
+		var err error
+		if live, err = a.Client(key.Namespace).Get(ctx, key.Name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+			return a.create(ctx, desired, "its name became free")
+		} else if err != nil {
 			return none, fmt.Errorf("get %s %s: %w", a.Name, key, err)
 		}
 	}
 	if !a.Owned(live, desired) {
+		a.clashes.Store(key, true)
 		return none, &NotOwnedError{Kind: a.Name, Name: key}
 	}
 	if a.Immutable != nil && a.Immutable(live, desired) {
 		if err := a.Delete(ctx, live); err != nil {
 			return none, err
 		}
-		created, err := a.Client(key.Namespace).Create(ctx, desired, metav1.CreateOptions{FieldManager: FieldManager})
-		return a.record(ctx, "create", "an immutable field differed", desired, created, err)
+		return a.create(ctx, desired, "an immutable field differed")
 	}
 
 	merged, why := a.drift(live, desired)
@@ -158,6 +162,9 @@ func (a *Applier[T]) Owned(live, desired T) bool {
 	// With its labels stripped too, our hash of the wanted state, UID included, still tells.
 	return live.GetAnnotations()[appliedHashAnnotation] == desired.GetAnnotations()[appliedHashAnnotation]
 }
+
+// WasApplied reports whether an applier has ever written obj.
+func WasApplied(obj metav1.Object) bool { return obj.GetAnnotations()[appliedHashAnnotation] != "" }
 
 // drift returns live with desired laid over it, and why that must be written, if it must.
 func (a *Applier[T]) drift(live, desired T) (merged T, why string) {
@@ -200,13 +207,8 @@ func (a *Applier[T]) overlay(live, desired T) {
 	a.Merge(live, desired)
 	live.SetLabels(desired.GetLabels())
 
-	annotations := map[string]string{}
-	maps.Copy(annotations, live.GetAnnotations())
-	for key := range strings.SplitSeq(annotations[appliedKeysAnnotation], ",") {
-		delete(annotations, key)
-	}
-	delete(annotations, appliedKeysAnnotation)
-	maps.Copy(annotations, desired.GetAnnotations())
+	annotations := OverlayAnnotations(live.GetAnnotations(), desired.GetAnnotations())
+	annotations[appliedHashAnnotation] = desired.GetAnnotations()[appliedHashAnnotation]
 	live.SetAnnotations(annotations)
 
 	if owner := metav1.GetControllerOf(desired); owner != nil && metav1.GetControllerOfNoCopy(live) == nil {
@@ -217,14 +219,9 @@ func (a *Applier[T]) overlay(live, desired T) {
 
 // stamp records in desired which annotations are ours, and a hash of the whole.
 func (a *Applier[T]) stamp(desired T) {
-	annotations := map[string]string{}
-	maps.Copy(annotations, desired.GetAnnotations())
-	if len(annotations) > 0 {
-		annotations[appliedKeysAnnotation] = strings.Join(slices.Sorted(maps.Keys(annotations)), ",")
-	}
+	annotations := MarkAnnotations(desired.GetAnnotations())
 	desired.SetAnnotations(annotations)
 	annotations[appliedHashAnnotation] = a.fingerprint(desired)
-	desired.SetAnnotations(annotations)
 }
 
 // fingerprint hashes the parts of obj that we own.
@@ -233,12 +230,13 @@ func (a *Applier[T]) fingerprint(obj T) string {
 	a.Merge(owned, obj)
 	owned.SetLabels(obj.GetLabels())
 	owned.SetOwnerReferences(obj.GetOwnerReferences())
-	all, ours := obj.GetAnnotations(), map[string]string{}
-	for key := range strings.SplitSeq(all[appliedKeysAnnotation], ",") {
-		ours[key] = all[key]
-	}
-	owned.SetAnnotations(ours)
+	owned.SetAnnotations(OverlayAnnotations(nil, obj.GetAnnotations()))
 	return Hash(owned)
+}
+
+func (a *Applier[T]) create(ctx context.Context, desired T, why string) (T, error) {
+	created, err := a.Client(desired.GetNamespace()).Create(ctx, desired, metav1.CreateOptions{FieldManager: FieldManager})
+	return a.record(ctx, "create", why, desired, created, err)
 }
 
 func (a *Applier[T]) record(ctx context.Context, verb, why string, desired, written T, err error) (T, error) {
