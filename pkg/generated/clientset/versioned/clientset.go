@@ -6,6 +6,7 @@ import (
 	fmt "fmt"
 	http "net/http"
 
+	couchbasev1alpha1 "github.com/zonewise/zonewise/pkg/generated/clientset/versioned/typed/couchbase/v1alpha1"
 	varnishv1alpha1 "github.com/zonewise/zonewise/pkg/generated/clientset/versioned/typed/varnish/v1alpha1"
 	discovery "k8s.io/client-go/discovery"
 	rest "k8s.io/client-go/rest"
@@ -14,13 +15,20 @@ import (
 
 type Interface interface {
 	Discovery() discovery.DiscoveryInterfaces
+	CouchbaseV1alpha1() couchbasev1alpha1.CouchbaseV1alpha1Interface
 	VarnishV1alpha1() varnishv1alpha1.VarnishV1alpha1Interface
 }
 
 // Clientset contains the clients for groups.
 type Clientset struct {
 	*discovery.DiscoveryClient
-	varnishV1alpha1 *varnishv1alpha1.VarnishV1alpha1Client
+	couchbaseV1alpha1 *couchbasev1alpha1.CouchbaseV1alpha1Client
+	varnishV1alpha1   *varnishv1alpha1.VarnishV1alpha1Client
+}
+
+// CouchbaseV1alpha1 retrieves the CouchbaseV1alpha1Client
+func (c *Clientset) CouchbaseV1alpha1() couchbasev1alpha1.CouchbaseV1alpha1Interface {
+	return c.couchbaseV1alpha1
 }
 
 // VarnishV1alpha1 retrieves the VarnishV1alpha1Client
@@ -72,6 +80,10 @@ func NewForConfigAndClient(c *rest.Config, httpClient *http.Client) (*Clientset,
 
 	var cs Clientset
 	var err error
+	cs.couchbaseV1alpha1, err = couchbasev1alpha1.NewForConfigAndClient(&configShallowCopy, httpClient)
+	if err != nil {
+		return nil, err
+	}
 	cs.varnishV1alpha1, err = varnishv1alpha1.NewForConfigAndClient(&configShallowCopy, httpClient)
 	if err != nil {
 		return nil, err
@@ -97,6 +109,7 @@ func NewForConfigOrDie(c *rest.Config) *Clientset {
 // New creates a new Clientset for the given RESTClient.
 func New(c rest.Interface) *Clientset {
 	var cs Clientset
+	cs.couchbaseV1alpha1 = couchbasev1alpha1.New(c)
 	cs.varnishV1alpha1 = varnishv1alpha1.New(c)
 
 	cs.DiscoveryClient = discovery.NewDiscoveryClient(c)

@@ -9,6 +9,7 @@ import (
 	time "time"
 
 	versioned "github.com/zonewise/zonewise/pkg/generated/clientset/versioned"
+	couchbase "github.com/zonewise/zonewise/pkg/generated/informers/externalversions/couchbase"
 	internalinterfaces "github.com/zonewise/zonewise/pkg/generated/informers/externalversions/internalinterfaces"
 	varnish "github.com/zonewise/zonewise/pkg/generated/informers/externalversions/varnish"
 	v1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -309,7 +310,12 @@ type SharedInformerFactory interface {
 	// client.
 	InformerFor(obj runtime.Object, newFunc internalinterfaces.NewInformerFunc) cache.SharedIndexInformer
 
+	Couchbase() couchbase.Interface
 	Varnish() varnish.Interface
+}
+
+func (f *sharedInformerFactory) Couchbase() couchbase.Interface {
+	return couchbase.New(f, f.namespace, f.tweakListOptions)
 }
 
 func (f *sharedInformerFactory) Varnish() varnish.Interface {

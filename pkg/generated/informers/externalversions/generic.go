@@ -5,6 +5,7 @@ package externalversions
 import (
 	fmt "fmt"
 
+	couchbasev1alpha1 "github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
 	v1alpha1 "github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 	schema "k8s.io/apimachinery/pkg/runtime/schema"
 	cache "k8s.io/client-go/tools/cache"
@@ -39,6 +40,10 @@ func (f *sharedInformerFactory) ForResource(resource schema.GroupVersionResource
 	// Group=caching.ibm.com, Version=v1alpha1
 	case v1alpha1.SchemeGroupVersion.WithResource("varnishclusters"):
 		return &genericInformer{resource: resource.GroupResource(), informer: f.Varnish().V1alpha1().VarnishClusters().Informer()}, nil
+
+		// Group=couchbase.zonewise.io, Version=v1alpha1
+	case couchbasev1alpha1.SchemeGroupVersion.WithResource("couchbaseclusters"):
+		return &genericInformer{resource: resource.GroupResource(), informer: f.Couchbase().V1alpha1().CouchbaseClusters().Informer()}, nil
 
 	}
 

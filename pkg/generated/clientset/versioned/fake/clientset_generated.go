@@ -4,6 +4,8 @@ package fake
 
 import (
 	clientset "github.com/zonewise/zonewise/pkg/generated/clientset/versioned"
+	couchbasev1alpha1 "github.com/zonewise/zonewise/pkg/generated/clientset/versioned/typed/couchbase/v1alpha1"
+	fakecouchbasev1alpha1 "github.com/zonewise/zonewise/pkg/generated/clientset/versioned/typed/couchbase/v1alpha1/fake"
 	varnishv1alpha1 "github.com/zonewise/zonewise/pkg/generated/clientset/versioned/typed/varnish/v1alpha1"
 	fakevarnishv1alpha1 "github.com/zonewise/zonewise/pkg/generated/clientset/versioned/typed/varnish/v1alpha1/fake"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -78,6 +80,11 @@ var (
 	_ clientset.Interface = &Clientset{}
 	_ testing.FakeClient  = &Clientset{}
 )
+
+// CouchbaseV1alpha1 retrieves the CouchbaseV1alpha1Client
+func (c *Clientset) CouchbaseV1alpha1() couchbasev1alpha1.CouchbaseV1alpha1Interface {
+	return &fakecouchbasev1alpha1.FakeCouchbaseV1alpha1{Fake: &c.Fake}
+}
 
 // VarnishV1alpha1 retrieves the VarnishV1alpha1Client
 func (c *Clientset) VarnishV1alpha1() varnishv1alpha1.VarnishV1alpha1Interface {
