@@ -42,6 +42,8 @@ type Source[T Object] struct {
 	Trim func(T)
 	// Same reports that an update changes nothing that handlers read. The default is false.
 	Same func(before, after T) bool
+	// ListFailed, if set, hears why a list failed. The cache keeps trying.
+	ListFailed func(error)
 }
 
 // Cache is an informer whose Get also sees our own writes. Callers must not change what it returns.
@@ -61,25 +63,35 @@ func NewCache[T Object](example T, source Source[T]) *Cache[T] {
 	if source.Trim == nil {
 		source.Trim = TrimManagedFields[T]
 	}
-	lw := cache.NewFilteredListWatchFromClient(source.Client, source.Resource, source.Namespace, func(options *metav1.ListOptions) {
-		options.LabelSelector, options.FieldSelector = source.LabelSelector, source.FieldSelector
-	})
-	list := lw.ListWithContextFunc
-	lw.ListWithContextFunc = func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		// A consistent list keeps a new leader from acting on the past. It also comes in pages,
-		// so each can be trimmed before the next arrives.
-		options.ResourceVersion, options.Limit = "", listPageSize
-		page, err := list(ctx, options)
-		if err != nil {
-			return nil, err
-		}
+	lw := source.listWatch(func(page runtime.Object) (runtime.Object, error) {
 		return page, meta.EachListItem(page, func(item runtime.Object) error {
 			source.Trim(item.(T))
 			return nil
 		})
-	}
+	})
 	informer := cache.NewSharedIndexInformer(lw, example, 0, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})
 	return WrapInformer(cache.NewTypedSharedIndexInformer[T](informer), source.Trim, source.Same)
+}
+
+// listWatch lists consistently, which keeps a new leader from acting on the past. Such a list
+// also comes in pages, and shrink cuts each down before the next arrives.
+func (s Source[T]) listWatch(shrink func(page runtime.Object) (runtime.Object, error)) *cache.ListWatch {
+	lw := cache.NewFilteredListWatchFromClient(s.Client, s.Resource, s.Namespace, func(options *metav1.ListOptions) {
+		options.LabelSelector, options.FieldSelector = s.LabelSelector, s.FieldSelector
+	})
+	list := lw.ListWithContextFunc
+	lw.ListWithContextFunc = func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		options.ResourceVersion, options.Limit = "", listPageSize
+		page, err := list(ctx, options)
+		if err != nil {
+			if source.ListFailed != nil {
+				source.ListFailed(err)
+			}
+			return nil, err
+		}
+		return shrink(page)
+	}
+	return lw
 }
 
 // WrapInformer makes a cache of a generated informer that has not started. Trim and same
