@@ -84,8 +84,8 @@ func (s Source[T]) listWatch(shrink func(page runtime.Object) (runtime.Object, e
 		options.ResourceVersion, options.Limit = "", listPageSize
 		page, err := list(ctx, options)
 		if err != nil {
-			if source.ListFailed != nil {
-				source.ListFailed(err)
+			if s.ListFailed != nil {
+				s.ListFailed(err)
 			}
 			return nil, err
 		}
