@@ -39,14 +39,8 @@ func Predict(balancing v1alpha1.ZoneBalancing, topology Topology) Traffic {
 	received := map[string]float64{}
 	for _, from := range occupied(topology.Varnishes) {
 		w := For(balancing, topology, from)
-		zoneWeight := func(zone string) float64 { return float64(w.Of(zone)) * float64(topology.Backends[zone]) }
-		sum := 0.0
+		flow := Flow{From: from, To: w.Shares(topology.Backends), Reason: w.Reason}
 		for _, to := range backendZones {
-			sum += zoneWeight(to)
-		}
-		flow := Flow{From: from, To: map[string]float64{}, Reason: w.Reason}
-		for _, to := range backendZones {
-			flow.To[to] = zoneWeight(to) / sum
 			ofAll := flow.To[to] * float64(topology.Varnishes[from]) / float64(total(topology.Varnishes))
 			received[to] += ofAll
 			if to != from {
@@ -61,6 +55,19 @@ func Predict(balancing v1alpha1.ZoneBalancing, topology Topology) Traffic {
 		}
 	}
 	return traffic
+}
+
+// Shares returns the part of a Varnish pod's traffic, from 0 to 1, that each zone with backends gets.
+func (w Weights) Shares(backends map[string]int) map[string]float64 {
+	shares, sum := map[string]float64{}, 0.0
+	for _, zone := range occupied(backends) {
+		shares[zone] = float64(w.Of(zone)) * float64(backends[zone])
+		sum += shares[zone]
+	}
+	for zone := range shares {
+		shares[zone] /= sum
+	}
+	return shares
 }
 
 func occupied(counts map[string]int) []string {
