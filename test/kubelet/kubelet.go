@@ -73,7 +73,7 @@ type worker struct {
 // pod's first container; other pods do nothing and are ready at once. Start also provides
 // claims of the default storage class with volumes in their first pod's zone.
 func Start(ctx context.Context, c *cluster.Cluster, runtimes map[string]Runtime) (*Kubelet, error) {
-	subnet, lock, err := claimSubnet()
+	subnet, lock, err := ClaimSubnet()
 	if err != nil {
 		return nil, err
 	}
@@ -106,8 +106,8 @@ func Start(ctx context.Context, c *cluster.Cluster, runtimes map[string]Runtime)
 	return k, nil
 }
 
-// claimSubnet finds a 127.N.0.0/16 that no other stand-in uses, and holds a port in it as a lock.
-func claimSubnet() (int, net.Listener, error) {
+// ClaimSubnet finds a 127.N.0.0/16 that no other stand-in uses, and holds a port in it as a lock.
+func ClaimSubnet() (int, net.Listener, error) {
 	for subnet := 10; subnet < 250; subnet++ {
 		if lock, err := net.Listen("tcp", fmt.Sprintf("127.%d.0.1:10250", subnet)); err == nil {
 			return subnet, lock, nil
