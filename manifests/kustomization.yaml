@@ -2,5 +2,8 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - crds/caching.ibm.com_varnishclusters.yaml
+  - crds/varnish-namespaces-policy.yaml
   - rbac/operator.yaml
+  - rbac/varnish.yaml
+  - rbac/vpa.yaml
   - operator.yaml

@@ -19,6 +19,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/zonewise/zonewise/pkg/controller"
+	"github.com/zonewise/zonewise/pkg/controller/varnish"
+	"github.com/zonewise/zonewise/pkg/controller/vpa"
 	"github.com/zonewise/zonewise/pkg/operator"
 	"github.com/zonewise/zonewise/pkg/version"
 )
@@ -37,16 +39,26 @@ func main() {
 func run(ctx context.Context) error {
 	var flags processFlags
 	flags.add(flag.CommandLine)
+	vpaOptions := vpa.NewOptions()
+	vpaOptions.AddFlags(flag.CommandLine)
+	varnishOptions := varnish.NewOptions()
+	varnishOptions.AddFlags(flag.CommandLine)
 	klog.InitFlags(nil)
 	flag.Parse()
 	if flags.version {
 		fmt.Println("zonewise", version.Version)
 		return nil
 	}
-	if err := flags.validate(flag.CommandLine); err != nil {
+	if err := errors.Join(flags.validate(flag.CommandLine), varnishOptions.Validate()); err != nil {
 		return err
 	}
-	loops, leaseName, err := flags.pick([]operator.Loop{})
+	if vpaOptions.DryRun {
+		// The other loops would write, and the Lease may belong to the operator that is being replaced.
+		flags.controllers, flags.leaderElect = vpa.Name, false
+	}
+	loops, leaseName, err := flags.pick([]operator.Loop{
+		varnish.Loop(varnishOptions),
+		vpa.Loop(vpaOptions)})
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,61 @@
+package vpa
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/zonewise/zonewise/pkg/controller"
+	"github.com/zonewise/zonewise/pkg/sizing"
+)
+
+// The names and labels are vpa_butler's, for the sake of existing alerts.
+var (
+	gaugeLabels = []string{"namespace", "verticalpodautoscaler", "container", "resource", "unit"}
+	maxAllowed  = prometheus.NewDesc("vpa_butler_vpa_container_max_allowed",
+		"The cap in each container policy of each VPA, or 0 if it has none.", gaugeLabels, nil)
+	excess = prometheus.NewDesc("vpa_butler_vpa_container_recommendation_excess",
+		"How far a container's uncapped recommendation is above its cap; negative while it is below.", gaugeLabels, nil)
+)
+
+// collector reads the cache at each scrape, so a series cannot outlive its VPA.
+type collector struct {
+	vpas controller.Projection[observed]
+}
+
+func (collector) Describe(out chan<- *prometheus.Desc) {
+	out <- maxAllowed
+	out <- excess
+}
+
+func (c collector) Collect(out chan<- prometheus.Metric) {
+	// A custom VPA may name a container twice, and one repeated series fails the whole scrape.
+	capped, recommended := sets.New[string](), sets.New[string]()
+	for _, vpa := range c.vpas.List() {
+		clear(capped)
+		clear(recommended)
+		emit := func(gauge *prometheus.Desc, container string, r sizing.Resource, amount int64) {
+			value, unit := float64(amount), "byte"
+			if r == sizing.CPU {
+				value, unit = value/1000, "core"
+			}
+			out <- prometheus.MustNewConstMetric(gauge, prometheus.GaugeValue, value, vpa.Namespace, vpa.Name, container, r.String(), unit)
+		}
+		for _, entry := range vpa.Value.Policy.Containers {
+			for _, r := range sizing.Resources {
+				if !capped.Has(entry.Name) {
+					emit(maxAllowed, entry.Name, r, entry.Max[r])
+				}
+			}
+			capped.Insert(entry.Name)
+		}
+		for _, wanted := range vpa.Value.Uncapped {
+			caps := vpa.Value.Policy.For(wanted.container).Max
+			for _, r := range sizing.Resources {
+				if !recommended.Has(wanted.container) && caps[r] > 0 && wanted.amounts[r] > 0 {
+					emit(excess, wanted.container, r, wanted.amounts[r]-caps[r])
+				}
+			}
+			recommended.Insert(wanted.container)
+		}
+	}
+}

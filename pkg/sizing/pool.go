@@ -1,0 +1,107 @@
+package sizing
+
+import (
+	"cmp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/zonewise/zonewise/pkg/scheduler"
+)
+
+// NodeSize is what one node can give to pods.
+type NodeSize struct {
+	Name        string  `json:"name"`
+	Allocatable Amounts `json:"allocatable"`
+}
+
+// SizeOf returns a node's size.
+func SizeOf(node *corev1.Node) NodeSize {
+	return NodeSize{Name: node.Name, Allocatable: AmountsOf(node.Status.Allocatable)}
+}
+
+// PoolKey is equal for workloads that can share a Pool.
+type PoolKey struct {
+	Constraints scheduler.Constraints
+	// Everywhere is true when the pod must fit all of its nodes, not just one.
+	Everywhere bool
+}
+
+// PoolKey returns what the workload's Pool depends on, apart from the nodes.
+func (w *Workload) PoolKey() PoolKey {
+	return PoolKey{Constraints: w.Pod.Constraints, Everywhere: w.Kind == KindDaemonSet}
+}
+
+// Pool holds those of a pod's nodes that could set its caps. It does not change once made.
+type Pool struct {
+	matcher    scheduler.Matcher
+	everywhere bool
+	// sizes has the most memory first, and then the most CPU.
+	sizes []NodeSize
+}
+
+// NewPool picks from nodes, whose order does not matter.
+func NewPool(key PoolKey, nodes []*corev1.Node) *Pool {
+	p := &Pool{matcher: key.Constraints.Matcher(), everywhere: key.Everywhere}
+	for _, node := range nodes {
+		if p.gains(node) {
+			size := SizeOf(node)
+			p.sizes = append(slices.DeleteFunc(p.sizes, func(other NodeSize) bool { return p.supersedes(size, other) }), size)
+		}
+	}
+	slices.SortFunc(p.sizes, func(a, b NodeSize) int {
+		return cmp.Or(cmp.Compare(b.Allocatable[Memory], a.Allocatable[Memory]), cmp.Compare(b.Allocatable[CPU], a.Allocatable[CPU]))
+	})
+	return p
+}
+
+// ChangedBy reports whether NewPool would answer differently now that the named node is as
+// given, or gone if it is nil.
+func (p *Pool) ChangedBy(name string, node *corev1.Node) bool {
+	if i := slices.IndexFunc(p.sizes, func(size NodeSize) bool { return size.Name == name }); i >= 0 {
+		return node == nil || SizeOf(node) != p.sizes[i] || !p.matcher.Allows(node)
+	}
+	return node != nil && p.gains(node)
+}
+
+func (p *Pool) gains(node *corev1.Node) bool {
+	if !p.matcher.Allows(node) {
+		return false
+	}
+	size := SizeOf(node)
+	reported := size.Allocatable.Holds(Amounts{1, 1}) // a node that has just registered has no size yet
+	return reported && !slices.ContainsFunc(p.sizes, func(other NodeSize) bool { return p.supersedes(other, size) })
+}
+
+// supersedes reports whether b can never set a cap while a exists. Among equals, the first name stands.
+func (p *Pool) supersedes(a, b NodeSize) bool {
+	if a.Allocatable == b.Allocatable {
+		return a.Name < b.Name
+	}
+	return !p.everywhere && a.Allocatable.Holds(b.Allocatable)
+}
+
+// pick returns the node that bounds each resource. Need is what the pod asks for however far
+// it is scaled down, and want is what it asks for at its minimums.
+func (p *Pool) pick(need, want Amounts) (nodes [len(Resources)]NodeSize, ok bool) {
+	if p.everywhere {
+		// A node that cannot hold the pod at any cap must not starve it on the others.
+		for _, size := range p.sizes {
+			if size.Allocatable.Holds(need) {
+				for _, r := range Resources {
+					if !ok || size.Allocatable[r] <= nodes[r].Allocatable[r] {
+						nodes[r] = size
+					}
+				}
+				ok = true
+			}
+		}
+		return nodes, ok
+	}
+	for _, amounts := range []Amounts{want, need} {
+		if i := slices.IndexFunc(p.sizes, func(size NodeSize) bool { return size.Allocatable.Holds(amounts) }); i >= 0 {
+			return [...]NodeSize{p.sizes[i], p.sizes[i]}, true
+		}
+	}
+	return nodes, false
+}
