@@ -23,7 +23,10 @@ type scenario struct {
 	run  func(ctx context.Context, b *bench) error
 }
 
-var scenarios = []scenario{}
+var scenarios = []scenario{
+	{"vpa", benchVPA},
+	{"vpa-crowded", benchVPACrowded},
+}
 
 // bench is what each scenario is given.
 type bench struct {

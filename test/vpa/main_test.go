@@ -17,6 +17,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	vpav1 "k8s.io/autoscaler/vertical-pod-autoscaler/pkg/apis/autoscaling.k8s.io/v1"
@@ -82,7 +83,7 @@ func shared(t *testing.T) *fixture {
 func (f *fixture) start(injector *faults.Injector, options vpa.Options) *cluster.Operator {
 	ctx := f.Context()
 	if injector != nil && !testing.Verbose() {
-		ctx = klog.NewContext(ctx, klog.Logger{}.V(0)) // injected faults would fill the log
+		ctx = klog.NewContext(ctx, klog.Logger{}) // injected faults would fill the log
 	}
 	operator := cluster.Must(c.StartOperator(ctx, injector, vpa.Loop(options)))(f)
 	f.Cleanup(func() { cluster.Check(f, operator.Stop()) })
@@ -206,6 +207,9 @@ func describe(v *vpav1.VerticalPodAutoscaler) string {
 		var parts []string
 		for _, name := range ptr.Deref(entry.ControlledResources, nil) {
 			amount := entry.MaxAllowed[name]
+			if name == corev1.ResourceMemory {
+				amount = *resource.NewQuantity(amount.Value(), resource.BinarySI)
+			}
 			parts = append(parts, amount.String())
 		}
 		if entry.Mode != nil {
