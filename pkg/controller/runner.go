@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -88,13 +89,29 @@ func (r *Runner) Run(ctx context.Context, ready func(), caches ...Informer) {
 	klog.FromContext(ctx).V(1).Info("Caches are full, starting workers", "workers", r.config.Workers)
 	ready()
 	for range r.config.Workers {
-		running.Go(func() {
-			for r.syncNext(ctx) {
-			}
-		})
+		r.startWorker(ctx, &running)
 	}
 	<-ctx.Done()
 }
+
+type stepAsideKey struct{}
+
+func (r *Runner) startWorker(ctx context.Context, running *sync.WaitGroup) {
+	var relieved atomic.Bool
+	own := context.WithValue(ctx, stepAsideKey{}, func() {
+		if !relieved.Swap(true) {
+			r.startWorker(ctx, running)
+		}
+	})
+	running.Go(func() {
+		for !relieved.Load() && r.syncNext(own) {
+		}
+	})
+}
+
+// StepAside stops the calling sync from counting against Workers, so that a sync which waits
+// for a slow server holds up no other key. It must be called before the sync returns.
+func StepAside(ctx context.Context) { ctx.Value(stepAsideKey{}).(func())() }
 
 func (r *Runner) syncNext(ctx context.Context) bool {
 	key, shutDown := r.queue.Get()
