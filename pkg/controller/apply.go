@@ -160,7 +160,7 @@ func (a *Applier[T]) Owned(live, desired T) bool {
 		return true
 	}
 	// With its labels stripped too, our hash of the wanted state, UID included, still tells.
-	return live.GetAnnotations()[appliedHashAnnotation] == desired.GetAnnotations()[appliedHashAnnotation]
+	return WasApplied(live) && live.GetAnnotations()[appliedHashAnnotation] == desired.GetAnnotations()[appliedHashAnnotation]
 }
 
 // WasApplied reports whether an applier has ever written obj.

@@ -1,0 +1,79 @@
+package varnish
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
+)
+
+// processMemory is set aside for varnishd's threads, its log and the C compiler.
+const processMemory = 128 << 20
+
+// varnishArgs returns varnishd's arguments: ours, then the user's in their order.
+func varnishArgs(spec v1alpha1.Varnish) []string {
+	var (
+		theirs          []string
+		listens, stores bool
+	)
+	words := splitArgs(spec.Args)
+	for i := 0; i < len(words); i++ {
+		flag, value := words[i], ""
+		if i+1 < len(words) {
+			value = words[i+1]
+		}
+		switch flag {
+		case "-T":
+			i++
+			continue
+		case "-a":
+			address, _, _ := strings.Cut(value, ",")
+			listens = listens || strings.HasSuffix(address, fmt.Sprint(":", v1alpha1.VarnishPort))
+		case "-s":
+			stores = stores || !strings.HasPrefix(value, "Transient=")
+		}
+		theirs = append(theirs, flag)
+	}
+
+	// With -f '' varnishd refuses connections until the agent has loaded the user's VCL.
+	ours := []string{"-F", "-f", "", "-n", workDir, "-S", secretFile, "-T", fmt.Sprint(":", v1alpha1.AdminPort)}
+	if !listens {
+		ours = append(ours, "-a", fmt.Sprint(":", v1alpha1.VarnishPort))
+	}
+	if limit := spec.Resources.Limits.Memory().Value(); limit > 0 && !stores {
+		ours = append(ours, "-s", fmt.Sprintf("malloc,%dM", max(1, cacheSize(limit)>>20)))
+	}
+	return slices.Concat(ours, theirs)
+}
+
+// cacheSize leaves a quarter for malloc's fragmentation and for transient objects.
+func cacheSize(memoryLimit int64) int64 {
+	return max((memoryLimit-processMemory)/4*3, memoryLimit/4)
+}
+
+// splitArgs makes two words of a flag that was written together with its value, as in
+// "-p timeout_idle=5" or "-ptimeout_idle=5".
+func splitArgs(args []string) []string {
+	var words []string
+	for _, arg := range args {
+		arg = strings.TrimSpace(arg)
+		if len(arg) > 2 && arg[0] == '-' && arg[1] != '-' {
+			words = append(words, arg[:2], strings.TrimSpace(arg[2:]))
+		} else {
+			words = append(words, arg)
+		}
+	}
+	return words
+}
+
+// formatArgs joins arguments for people to read.
+func formatArgs(args []string) string {
+	words := slices.Clone(args)
+	for i, word := range words {
+		if word == "" {
+			words[i] = "''"
+		}
+	}
+	return strings.Join(words, " ")
+}

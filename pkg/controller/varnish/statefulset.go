@@ -1,0 +1,137 @@
+package varnish
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
+
+	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
+	"github.com/zonewise/zonewise/pkg/controller"
+)
+
+// These record which of the user's labels the pod template took, and when.
+const (
+	annotationTemplateHash   = "zonewise.io/template-hash"
+	annotationTemplateLabels = "zonewise.io/template-labels"
+)
+
+var errClaimsChanged = errors.New("varnish.extraVolumeClaimTemplates differs from the StatefulSet's, which Kubernetes does not let change: " +
+	"undo the edit, or delete the StatefulSet to restart every pod with the new claims")
+
+func (c *loop) syncStatefulSet(ctx context.Context, o *observed) {
+	vc := o.vc
+	live, cached := c.statefulSets.Cache.Get(vc.Namespace, statefulSet.name(vc))
+	if !cached && len(o.pods) > 0 {
+		// It may only have lost its label, and the template must not change over that.
+		var err error
+		if live, err = c.statefulSets.find(ctx, vc.Namespace, statefulSet.name(vc)); apierrors.IsNotFound(err) {
+			live = nil
+		} else if !o.ok(err) {
+			return
+		}
+	}
+	desired := newStatefulSet(vc, c.images, live)
+	if live != nil && c.statefulSets.Owned(live, desired) {
+		o.statefulSet = live
+		if !sameClaims(desired.Spec.VolumeClaimTemplates, live.Spec.VolumeClaimTemplates) {
+			o.ok(errClaimsChanged)
+			// The new template may mount a claim that the pods cannot get. Scaling goes on.
+			desired.Spec.Template = live.Spec.Template
+		}
+	}
+	applied, err := c.statefulSets.Apply(ctx, desired)
+	if !o.ok(err) {
+		return
+	}
+	o.statefulSet = applied
+	o.ok(c.labelPods(ctx, o))
+	o.ok(c.rollOut(ctx, o))
+}
+
+// newStatefulSet builds the StatefulSet. Live is the one that exists, or nil.
+func newStatefulSet(vc *v1alpha1.VarnishCluster, images images, live *appsv1.StatefulSet) *appsv1.StatefulSet {
+	set := &appsv1.StatefulSet{
+		ObjectMeta: statefulSet.meta(vc),
+		Spec: appsv1.StatefulSetSpec{
+			Replicas:             new(replicas(vc)),
+			Selector:             &metav1.LabelSelector{MatchLabels: vc.PodLabels()},
+			ServiceName:          headlessService.name(vc),
+			PodManagementPolicy:  appsv1.ParallelPodManagement,
+			UpdateStrategy:       appsv1.StatefulSetUpdateStrategy{Type: appsv1.OnDeleteStatefulSetStrategyType},
+			VolumeClaimTemplates: claimTemplates(vc),
+			Template: corev1.PodTemplateSpec{
+				ObjectMeta: metav1.ObjectMeta{Annotations: vc.Spec.PodAnnotations},
+				Spec:       newPodSpec(vc, images),
+			},
+		},
+	}
+	if strategy := vc.Spec.UpdateStrategy; strategy.Type == v1alpha1.RollingUpdate {
+		set.Spec.UpdateStrategy = appsv1.StatefulSetUpdateStrategy{Type: appsv1.RollingUpdateStatefulSetStrategyType, RollingUpdate: strategy.RollingUpdate}
+	}
+
+	// New labels in the template would restart the pods, so it takes them only along with
+	// another change. Until then, labelPods puts them on the pods directly.
+	template := &set.Spec.Template
+	hash, inherited := controller.Hash(template), labels.Set(vc.Labels)
+	if live != nil && live.Annotations[annotationTemplateHash] == hash {
+		if earlier, err := labels.ConvertSelectorToLabelsMap(live.Annotations[annotationTemplateLabels]); err == nil {
+			inherited = earlier
+		}
+	}
+	set.Annotations = map[string]string{annotationTemplateHash: hash, annotationTemplateLabels: inherited.String()}
+	inherit(&template.ObjectMeta, inherited, vc.PodLabels())
+	template.Annotations = controller.MarkAnnotations(template.Annotations)
+	return set
+}
+
+// mergeStatefulSet keeps the fields that cannot change, and the template annotations of others,
+// through which "kubectl rollout restart" works.
+func mergeStatefulSet(live, desired *appsv1.StatefulSet) {
+	before := live.Spec
+	live.Spec = *desired.Spec.DeepCopy()
+	template := &live.Spec.Template
+	template.Annotations = controller.OverlayAnnotations(before.Template.Annotations, template.Annotations)
+	if before.Selector == nil {
+		return
+	}
+	live.Spec.Selector, live.Spec.ServiceName = before.Selector, before.ServiceName
+	live.Spec.PodManagementPolicy, live.Spec.RevisionHistoryLimit = before.PodManagementPolicy, before.RevisionHistoryLimit
+	live.Spec.VolumeClaimTemplates = before.VolumeClaimTemplates
+	template.Labels = merged(template.Labels, before.Selector.MatchLabels) // IBM's selector holds the user's labels
+}
+
+func claimTemplates(vc *v1alpha1.VarnishCluster) []corev1.PersistentVolumeClaim {
+	var claims []corev1.PersistentVolumeClaim
+	for _, claim := range vc.Spec.Varnish.ExtraVolumeClaimTemplates {
+		claims = append(claims, corev1.PersistentVolumeClaim{
+			ObjectMeta: metav1.ObjectMeta{Name: claim.Metadata.Name, Labels: claim.Metadata.Labels, Annotations: claim.Metadata.Annotations},
+			Spec:       claim.Spec,
+		})
+	}
+	return claims
+}
+
+func sameClaims(desired, live []corev1.PersistentVolumeClaim) bool {
+	return slices.EqualFunc(desired, live, func(d, l corev1.PersistentVolumeClaim) bool {
+		return d.Name == l.Name && equality.Semantic.DeepDerivative(d.Spec, l.Spec)
+	})
+}
+
+func replicas(vc *v1alpha1.VarnishCluster) int32 { return ptr.Deref(vc.Spec.Replicas, 1) }
+
+func newBudget(vc *v1alpha1.VarnishCluster) *policyv1.PodDisruptionBudget {
+	budget := &policyv1.PodDisruptionBudget{ObjectMeta: disruptionBudget.meta(vc), Spec: *vc.Spec.PodDisruptionBudget}
+	budget.Spec.Selector = &metav1.LabelSelector{MatchLabels: vc.PodLabels()}
+	return budget
+}
+
+func mergeBudget(live, desired *policyv1.PodDisruptionBudget) { live.Spec = desired.Spec }
