@@ -19,6 +19,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/zonewise/zonewise/pkg/controller"
+	"github.com/zonewise/zonewise/pkg/controller/servergroups"
 	"github.com/zonewise/zonewise/pkg/controller/varnish"
 	"github.com/zonewise/zonewise/pkg/controller/vpa"
 	"github.com/zonewise/zonewise/pkg/operator"
@@ -43,13 +44,15 @@ func run(ctx context.Context) error {
 	vpaOptions.AddFlags(flag.CommandLine)
 	varnishOptions := varnish.NewOptions()
 	varnishOptions.AddFlags(flag.CommandLine)
+	couchbaseOptions := servergroups.NewOptions()
+	couchbaseOptions.AddFlags(flag.CommandLine)
 	klog.InitFlags(nil)
 	flag.Parse()
 	if flags.version {
 		fmt.Println("zonewise", version.Version)
 		return nil
 	}
-	if err := errors.Join(flags.validate(flag.CommandLine), varnishOptions.Validate()); err != nil {
+	if err := errors.Join(flags.validate(flag.CommandLine), varnishOptions.Validate(), couchbaseOptions.Validate()); err != nil {
 		return err
 	}
 	if vpaOptions.DryRun {
@@ -58,6 +61,7 @@ func run(ctx context.Context) error {
 	}
 	loops, leaseName, err := flags.pick([]operator.Loop{
 		varnish.Loop(varnishOptions),
+		servergroups.Loop(couchbaseOptions),
 		vpa.Loop(vpaOptions)})
 	if err != nil {
 		return err

@@ -22,8 +22,8 @@ const (
 const (
 	// AnnotationMember is the member's identity as JSON. A lost roster is rebuilt from it.
 	AnnotationMember = "zonewise.io/member"
-	// AnnotationJoined marks a claim that may hold the cluster's data.
-	AnnotationJoined = "zonewise.io/joined"
+	// AnnotationPhase is the phase of a claim's member. Past Pending, the claim may hold data.
+	AnnotationPhase = "zonewise.io/member-phase"
 	// AnnotationRevision is the revision of the class from which a pod was made.
 	AnnotationRevision = "zonewise.io/revision"
 )

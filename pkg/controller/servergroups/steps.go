@@ -1,0 +1,125 @@
+package servergroups
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
+	"github.com/zonewise/zonewise/pkg/couchbase"
+	"github.com/zonewise/zonewise/pkg/membership"
+)
+
+// take asks Couchbase for one step. It never retries: the next sync reads what came of it.
+func (p *pass) take(ctx context.Context, step membership.Step) error {
+	if err := p.confirm(); err != nil {
+		return err
+	}
+	var addressee string
+	if step.Action == membership.Initialize {
+		addressee = step.Members[0]
+	} else {
+		addressee = p.Server.Member
+	}
+	client, err := p.dial(ctx, addressee)
+	if err == nil {
+		talk(ctx, func() { err = p.request(ctx, client, step) })
+	}
+	if err != nil {
+		// The cause is flattened, so that a conflict in Couchbase is not taken for a stale cache.
+		return &stall{reasonStepFailed, fmt.Sprintf("cannot %s: %v", step, err)}
+	}
+	klog.FromContext(ctx).V(2).Info("Asked Couchbase", "step", step, "member", addressee)
+	p.Recorder.Eventf(p.Cluster, corev1.EventTypeNormal, string(step.Action), "Asked Couchbase to %s", step)
+	return nil
+}
+
+func (p *pass) request(ctx context.Context, client couchbase.Client, step membership.Step) error {
+	switch step.Action {
+	case membership.Initialize:
+		return client.InitCluster(ctx, nodeSetup(p.Cluster, p.member(step.Members[0])), step.Settings, p.Cluster.Spec.Cluster.Indexer.StorageMode)
+	case membership.Configure:
+		return client.Configure(ctx, step.Settings)
+	case membership.SetAutoFailover:
+		return client.SetAutoFailover(ctx, step.AutoFailover)
+	case membership.CreateGroups:
+		return each(step.Groups, func(group string) error { return client.CreateGroup(ctx, group) })
+	case membership.Regroup:
+		moves := map[string]string{}
+		for _, name := range step.Members {
+			moves[p.otpNode(name)] = p.member(name).Group
+		}
+		return client.MoveNodes(ctx, p.Server.Groups, moves)
+	case membership.AddMembers:
+		return each(step.Members, func(name string) error { return p.add(ctx, client, p.member(name)) })
+	case membership.FailOver:
+		return client.FailOver(ctx, p.otpNodes(step.Members))
+	case membership.Recover:
+		return p.recover(ctx, client, step.Members, step.Recovery)
+	case membership.Eject:
+		return each(step.Members, func(name string) error { return client.Eject(ctx, p.otpNode(name)) })
+	case membership.Rebalance:
+		return p.rebalance(ctx, client, step)
+	}
+	return fmt.Errorf("unknown action %s", step.Action)
+}
+
+func (p *pass) add(ctx context.Context, cluster couchbase.Client, m *v1alpha1.Member) error {
+	node, err := p.dial(ctx, m.Name)
+	if err != nil {
+		return err
+	}
+	setup := nodeSetup(p.Cluster, m)
+	if err := node.InitNode(ctx, setup); err != nil {
+		return err
+	}
+	return cluster.AddNode(ctx, p.Server.Groups.Find(m.Group), setup)
+}
+
+func (p *pass) recover(ctx context.Context, client couchbase.Client, members []string, recovery couchbase.Recovery) error {
+	return each(members, func(name string) error { return client.Recover(ctx, p.otpNode(name), recovery) })
+}
+
+func (p *pass) rebalance(ctx context.Context, client couchbase.Client, step membership.Step) error {
+	var known []string
+	for _, node := range p.Server.Pool.Nodes {
+		known = append(known, node.OTPNode)
+	}
+	err := client.Rebalance(ctx, known, p.otpNodes(step.Members))
+	if !couchbase.IsDeltaRecoveryImpossible(err) || len(step.FullIfRefused) == 0 {
+		return err
+	}
+	klog.FromContext(ctx).V(2).Info("Delta recovery is impossible, recovering in full", "members", step.FullIfRefused)
+	if err := p.recover(ctx, client, step.FullIfRefused, couchbase.FullRecovery); err != nil {
+		return err
+	}
+	return client.Rebalance(ctx, known, p.otpNodes(step.Members))
+}
+
+func (p *pass) member(name string) *v1alpha1.Member {
+	roster := p.Cluster.Status.Members
+	return &roster[slices.IndexFunc(roster, func(m v1alpha1.Member) bool { return m.Name == name })]
+}
+
+func (p *pass) otpNode(member string) string { return couchbase.OTPNode(p.Cluster.Host(member)) }
+
+func (p *pass) otpNodes(members []string) []string {
+	names := make([]string, len(members))
+	for i, member := range members {
+		names[i] = p.otpNode(member)
+	}
+	return names
+}
+
+// each tries every name in turn, since Couchbase takes one change at a time, and returns the first failure.
+func each(names []string, do func(name string) error) (first error) {
+	for _, name := range names {
+		if err := do(name); err != nil && first == nil {
+			first = fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return first
+}

@@ -1,0 +1,216 @@
+package couchbase
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"strings"
+)
+
+// UUID returns the identity of the node's cluster, or "" for a node that is not initialised.
+func (c Client) UUID(ctx context.Context) (string, error) {
+	pools, err := get[struct{ UUID json.RawMessage }](ctx, c, "/pools")
+	if err != nil || string(pools.UUID) == "[]" {
+		return "", err
+	}
+	// Only a plain "no" may count as blank, since a blank node may be overwritten.
+	var uuid string
+	if json.Unmarshal(pools.UUID, &uuid) != nil || uuid == "" || len(uuid) > 64 {
+		return "", errors.New("GET /pools: not a reply of Couchbase's: it has no uuid")
+	}
+	return uuid, nil
+}
+
+// Membership is a node's standing in the cluster.
+type Membership string
+
+// The standings of a listed node.
+const (
+	Active     Membership = "active"
+	Added      Membership = "inactiveAdded"
+	FailedOver Membership = "inactiveFailed"
+)
+
+// Status is a node's health as the answering node sees it.
+type Status string
+
+// The states of health.
+const (
+	Healthy   Status = "healthy"
+	WarmingUp Status = "warmup"
+	Unhealthy Status = "unhealthy"
+)
+
+// Recovery says what becomes of a failed-over node's data when it returns.
+type Recovery string
+
+// The kinds of recovery.
+const (
+	DeltaRecovery Recovery = "delta"
+	// FullRecovery erases the node's data first.
+	FullRecovery Recovery = "full"
+)
+
+// Node is one entry of the cluster's node list.
+type Node struct {
+	OTPNode     string     `json:"otpNode"`
+	Membership  Membership `json:"clusterMembership"`
+	Status      Status     `json:"status"`
+	Recovery    Recovery   `json:"recoveryType"`
+	Services    []string   `json:"services"`
+	ServerGroup string     `json:"serverGroup"`
+	ThisNode    bool       `json:"thisNode"`
+}
+
+// OTPNode returns the name by which the API knows the node on a host.
+func OTPNode(host string) string { return "ns_1@" + host }
+
+// Host returns the node's host name.
+func (n Node) Host() string {
+	_, host, _ := strings.Cut(n.OTPNode, "@")
+	return host
+}
+
+// Recovering reports whether the node was failed over and returns with the next rebalance.
+func (n Node) Recovering() bool {
+	return n.Membership == Added && (n.Recovery == DeltaRecovery || n.Recovery == FullRecovery)
+}
+
+// Settings are the cluster's name and its memory quotas, in MiB for each node.
+type Settings struct {
+	ClusterName    string `json:"clusterName"`
+	DataQuota      int64  `json:"memoryQuota"`
+	IndexQuota     int64  `json:"indexMemoryQuota"`
+	SearchQuota    int64  `json:"ftsMemoryQuota"`
+	EventingQuota  int64  `json:"eventingMemoryQuota"`
+	AnalyticsQuota int64  `json:"cbasMemoryQuota"`
+	// QueryQuota is nil before Server 7.6.
+	QueryQuota *int64 `json:"queryMemoryQuota"`
+}
+
+// Pool is the cluster as one node sees it.
+type Pool struct {
+	Settings
+	Nodes           []Node `json:"nodes"`
+	Balanced        bool   `json:"balanced"`
+	RebalanceStatus string `json:"rebalanceStatus"`
+}
+
+// Pool returns the node's view of its cluster.
+func (c Client) Pool(ctx context.Context) (Pool, error) { return get[Pool](ctx, c, "/pools/default") }
+
+// HasQuorum reports whether the answering node is active and reaches a majority of the active
+// nodes. Without that its view may be out of date.
+func (p Pool) HasQuorum() bool {
+	margin, votes := 0, false
+	for _, node := range p.Nodes {
+		switch {
+		case node.Membership != Active:
+		case node.Status == Unhealthy:
+			margin--
+		default:
+			margin++
+			votes = votes || node.ThisNode
+		}
+	}
+	return votes && margin > 0
+}
+
+// Task is the state of the current or last rebalance or failover.
+type Task struct {
+	Type     string  `json:"type"`
+	Status   string  `json:"status"`
+	Progress float64 `json:"progress"`
+	Stale    bool    `json:"statusIsStale"`
+	// Error stays until the next one starts. A rebalance that was stopped leaves none.
+	Error string `json:"errorMessage"`
+}
+
+// Idle reports whether it is certain that no rebalance runs.
+func (t Task) Idle() bool { return t.Status == "notRunning" && !t.Stale }
+
+// RebalanceTask returns the state of the current or last rebalance.
+func (c Client) RebalanceTask(ctx context.Context) (Task, error) {
+	// Tasks of other types use the same field names for other shapes.
+	tasks, err := get[[]json.RawMessage](ctx, c, "/pools/default/tasks")
+	if err != nil {
+		return Task{}, err
+	}
+	for _, text := range tasks {
+		var task Task
+		if json.Unmarshal(text, &task) == nil && task.Type == "rebalance" {
+			task.Error = c.quote(task.Error)
+			return task, nil
+		}
+	}
+	return Task{}, errors.New("GET /pools/default/tasks: there is no rebalance task")
+}
+
+// Bucket says where a bucket's data is.
+type Bucket struct {
+	Name     string
+	Replicas int
+	// VBuckets holds the hosts of each vBucket's copies, the active one first. A copy that
+	// does not exist is "".
+	VBuckets [][]string
+}
+
+// UnmarshalJSON reads a bucket's configuration.
+func (b *Bucket) UnmarshalJSON(text []byte) error {
+	var config struct {
+		Name string
+		Map  struct {
+			NumReplicas int
+			ServerList  []string
+			VBucketMap  [][]int
+		} `json:"vBucketServerMap"`
+	}
+	if err := json.Unmarshal(text, &config); err != nil {
+		return err
+	}
+	*b = Bucket{Name: config.Name, Replicas: config.Map.NumReplicas}
+	hosts := config.Map.ServerList
+	for i, address := range hosts {
+		if colon := strings.LastIndexByte(address, ':'); colon >= 0 {
+			hosts[i] = address[:colon]
+		}
+	}
+	for _, chain := range config.Map.VBucketMap {
+		if len(chain) == 0 || slices.Max(chain) >= len(hosts) {
+			return errors.New("vBucketMap does not match serverList")
+		}
+		copies := make([]string, len(chain))
+		for i, server := range chain {
+			if server >= 0 {
+				copies[i] = hosts[server]
+			}
+		}
+		b.VBuckets = append(b.VBuckets, copies)
+	}
+	return nil
+}
+
+// Buckets returns every bucket.
+func (c Client) Buckets(ctx context.Context) ([]Bucket, error) {
+	return get[[]Bucket](ctx, c, "/pools/default/buckets")
+}
+
+// AutoFailover says when the server fails nodes over by itself. Times are in seconds.
+type AutoFailover struct {
+	Enabled bool `json:"enabled"`
+	Timeout int  `json:"timeout"`
+	// MaxCount is 0 when an administrator has lifted the limit.
+	MaxCount int `json:"maxCount"`
+	// Count is how many nodes it has failed over since the last rebalance. It is only read.
+	Count      int `json:"count"`
+	DiskIssues struct {
+		Enabled    bool `json:"enabled"`
+		TimePeriod int  `json:"timePeriod"`
+	} `json:"failoverOnDataDiskIssues"`
+}
+
+// AutoFailover returns the auto-failover settings.
+func (c Client) AutoFailover(ctx context.Context) (AutoFailover, error) {
+	return get[AutoFailover](ctx, c, "/settings/autoFailover")
+}

@@ -1,0 +1,172 @@
+package membership
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
+)
+
+// gravestFirst ranks the reasons for which members wait. The gravest names the cluster's state.
+var gravestFirst = []string{
+	ReasonZoneLost, ReasonMembersDown, ReasonNoUsableNode, ReasonUnschedulable, ReasonRecovering, ReasonReplacing, ReasonScaling,
+}
+
+// report fills in what users read. A state without a reason is summed up from the members.
+func (d *decision) report(state Finding) {
+	status := d.status
+	status.ObservedGeneration, status.Classes = d.Cluster.Generation, d.Grid()
+	status.Size, status.ReadyMembers = 0, 0
+	for _, class := range d.Cluster.Spec.Servers {
+		status.Size += class.Size
+	}
+	var rows []string
+	for _, class := range status.Classes {
+		var cells []string
+		for _, group := range class.Groups {
+			cells = append(cells, strconv.Itoa(int(group.Members)))
+			status.ReadyMembers += group.Ready
+		}
+		rows = append(rows, strings.Join(cells, "/"))
+	}
+	status.Spread = strings.Join(rows, " ")
+
+	waits := d.rankedWaits()
+	if state.Reason == "" {
+		state = d.sumUp(waits)
+	}
+	if stalled := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionStalled); stalled != nil && (IsRoutine(state.Reason) || state.Reason == ReasonUnreachable) {
+		state = Finding{Reason: stalled.Reason, Message: stalled.Message}
+	}
+	d.set(v1alpha1.ConditionReady, state, ReasonReady)
+	d.set(v1alpha1.ConditionScheduled, scheduled(waits), ReasonScheduled)
+	d.set(v1alpha1.ConditionDurable, d.durable(), ReasonOnVolumes)
+	d.set(v1alpha1.ConditionSurvivesZoneLoss, d.survivesZoneLoss(), ReasonRedundant)
+}
+
+// set makes a condition true if the finding has the good reason.
+func (d *decision) set(kind string, finding Finding, good string) {
+	status := metav1.ConditionFalse
+	switch finding.Reason {
+	case good:
+		status = metav1.ConditionTrue
+	case ReasonNotFormed:
+		status = metav1.ConditionUnknown
+	}
+	meta.SetStatusCondition(&d.status.Conditions, metav1.Condition{
+		Type: kind, Status: status, Reason: finding.Reason, Message: finding.Message,
+		ObservedGeneration: d.Cluster.Generation, LastTransitionTime: metav1.NewTime(d.Now).Rfc3339Copy(),
+	})
+}
+
+func (d *decision) rankedWaits() []Wait {
+	waits := d.Pending()
+	slices.SortStableFunc(waits, func(a, b Wait) int {
+		return slices.Index(gravestFirst, a.Reason) - slices.Index(gravestFirst, b.Reason)
+	})
+	return waits
+}
+
+// pendingText describes the waits of the roster as it stands in the middle of a decision.
+func (d *decision) pendingText() string {
+	d.storeRoster()
+	return describe(d.rankedWaits())
+}
+
+// describe names together the members that wait for the same thing.
+func describe(waits []Wait) string {
+	var messages, sentences []string
+	names := map[string][]string{}
+	for _, wait := range waits {
+		if names[wait.Message] == nil {
+			messages = append(messages, wait.Message)
+		}
+		names[wait.Message] = append(names[wait.Message], wait.Member)
+	}
+	for _, message := range messages {
+		subject := some(names[message], ", ")
+		if len(names[message]) > 1 {
+			subject = "each of " + subject
+		}
+		sentences = append(sentences, subject+" "+message)
+	}
+	return some(sentences, "; ")
+}
+
+func (d *decision) sumUp(waits []Wait) Finding {
+	switch {
+	case len(waits) > 0:
+		state := Finding{Reason: waits[0].Reason, Message: describe(waits)}
+		if IsRoutine(state.Reason) && (d.status.ClusterID == "" || state.Reason == ReasonScaling && d.status.ReadyMembers <= 1) {
+			state.Reason = ReasonCreating
+		}
+		return state
+	case len(d.steps) > 0:
+		return Finding{Reason: ReasonConfiguring, Message: "next: " + d.steps[0].String()}
+	case !d.Server.steady() || d.unbalanced():
+		return Finding{Reason: ReasonRecovering, Message: "Couchbase is not yet steady and balanced"}
+	}
+	return *found(ReasonReady, "all %d members are active and healthy, and the cluster is balanced", d.status.Size)
+}
+
+func scheduled(waits []Wait) Finding {
+	stuck := slices.DeleteFunc(slices.Clone(waits), func(wait Wait) bool {
+		return wait.Reason != ReasonZoneLost && wait.Reason != ReasonNoUsableNode && wait.Reason != ReasonUnschedulable
+	})
+	if len(stuck) == 0 {
+		return Finding{Reason: ReasonScheduled, Message: "every member's pod can have a node"}
+	}
+	return Finding{Reason: stuck[0].Reason, Message: describe(stuck)}
+}
+
+// durable asks for volumes under every service that keeps data, and under a majority of the
+// members, without which the survivors could not form the cluster again.
+func (d *decision) durable() Finding {
+	present := d.members.where(func(m *member) bool { return !m.removed() && m.Class != "" })
+	bare := present.where(func(m *member) bool { return len(m.Volumes) == 0 })
+	classes := map[string]bool{}
+	for _, m := range bare {
+		classes[m.Class] = true
+	}
+	names := some(slices.Sorted(maps.Keys(classes)), ", ")
+	switch {
+	case bare.some(func(m *member) bool { return !slices.Equal(m.Services, []v1alpha1.Service{v1alpha1.ServiceQuery}) }):
+		return *found(ReasonNoVolumes, "the data is not durable: members of %s have no volumes, so what they hold goes with their pods", names)
+	case 2*len(bare) >= len(present):
+		return *found(ReasonNoVolumes, "the data is not durable: members of %s have no volumes, and the others are no majority", names)
+	}
+	return Finding{Reason: ReasonOnVolumes, Message: "the data and a majority of the members are on volumes"}
+}
+
+func (d *decision) survivesZoneLoss() Finding {
+	groups := map[string]bool{}
+	for _, m := range d.members {
+		if m.Group != "" {
+			groups[m.Group] = true
+		}
+	}
+	if len(groups) == 0 {
+		return Finding{Reason: ReasonNoServerGroups, Message: "without server groups, all the copies of a vBucket may be in one zone"}
+	}
+
+	var reason string
+	var problems []string
+	for _, group := range slices.Sorted(maps.Keys(groups)) {
+		for _, problem := range d.without(group, func(m *v1alpha1.Member) bool { return m.Group == group }).Problems {
+			reason, problems = cmp.Or(reason, problem.Reason), append(problems, problem.Message)
+		}
+	}
+	switch {
+	case len(problems) > 0:
+		return Finding{Reason: reason, Message: some(problems, "; ")}
+	case d.status.Redundancy == nil:
+		return Finding{Reason: ReasonNotFormed, Message: "the placement keeps a majority without any one zone, but Couchbase has not been read yet"}
+	}
+	return Finding{Reason: ReasonRedundant, Message: "without any one zone, a majority, every service and a copy of every vBucket remain, and auto-failover may take the zone"}
+}

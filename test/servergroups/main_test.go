@@ -1,0 +1,50 @@
+// Package servergroups tests the loop against a real control plane and the Couchbase simulator.
+package servergroups
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
+	"github.com/zonewise/zonewise/test/cluster"
+	"github.com/zonewise/zonewise/test/couchbasesim"
+	"github.com/zonewise/zonewise/test/couchbasesim/inprocess"
+	"github.com/zonewise/zonewise/test/kubelet"
+)
+
+var (
+	c        *cluster.Cluster
+	kubelets *kubelet.Kubelet
+	world    = couchbasesim.New(couchbasesim.Options{
+		Second: 100 * time.Millisecond, Rebalance: 300 * time.Millisecond, WarmUp: 200 * time.Millisecond, Bucket: true,
+	})
+	// zones are shared by the tests that leave their nodes alone.
+	zones = []string{"a", "b", "c"}
+)
+
+func TestMain(m *testing.M) {
+	cluster.Suite{
+		Options: cluster.Options{Controllers: true},
+		SetUp: func(ctx context.Context, started *cluster.Cluster) (err error) {
+			c = started
+			if kubelets, err = kubelet.Start(ctx, c, map[string]kubelet.Runtime{v1alpha1.ContainerName: inprocess.Runtime(world)}); err != nil {
+				return err
+			}
+			shared := map[string]string{"shared": "true"}
+			return c.AddNodes(ctx,
+				cluster.Node{Name: "a", Zone: "a", Labels: shared}, cluster.Node{Name: "b", Zone: "b", Labels: shared}, cluster.Node{Name: "c", Zone: "c", Labels: shared},
+				// The example's zones: one has only the old label, and one has both, which disagree.
+				cluster.Node{Name: "one", Zone: "ServerGroup1"},
+				cluster.Node{Name: "two", Labels: map[string]string{corev1.LabelFailureDomainBetaZone: "ServerGroup2"}},
+				cluster.Node{Name: "three", Zone: "ServerGroup3", Labels: map[string]string{corev1.LabelFailureDomainBetaZone: "ServerGroup1"}},
+			)
+		},
+		AfterAll: func(ctx context.Context) error {
+			// The API server asks for these of whoever sets or changes an owner reference.
+			return c.CheckRoleIsUsed(ctx, "zonewise-servergroups", "update couchbaseclusters/finalizers", "delete secrets", "delete poddisruptionbudgets")
+		},
+	}.Main(m)
+}
