@@ -26,6 +26,7 @@ type scenario struct {
 var scenarios = []scenario{
 	{"vpa", benchVPA},
 	{"vpa-crowded", benchVPACrowded},
+	{"plugin", benchPlugin},
 }
 
 // bench is what each scenario is given.

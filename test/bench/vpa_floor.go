@@ -14,10 +14,7 @@ import (
 
 // floor sends the writes that a controller must, with nothing to read or decide first.
 func (r *vpaRun) floor(ctx context.Context) (result *vpaResult, err error) {
-	create := func(deployment metav1.ObjectMeta) error {
-		_, err := r.VPA.AutoscalingV1().VerticalPodAutoscalers(deployment.Namespace).Create(ctx, floorVPA(deployment, usualCap), metav1.CreateOptions{})
-		return err
-	}
+	create := func(deployment metav1.ObjectMeta) error { return r.createVPA(ctx, deployment) }
 	raise := func(ctx context.Context, i int) error {
 		vpa := floorVPA(r.deployments[i], largerCap)
 		patch, err := json.Marshal(map[string]vpav1.VerticalPodAutoscalerSpec{"spec": vpa.Spec})
@@ -38,6 +35,11 @@ func (r *vpaRun) floor(ctx context.Context) (result *vpaResult, err error) {
 	}
 	result.largerNode, err = r.timeUntil(ctx, r.workloads, largerCap, func() error { return inParallel(ctx, r.workloads, raise) })
 	return result, err
+}
+
+func (r *vpaRun) createVPA(ctx context.Context, deployment metav1.ObjectMeta) error {
+	_, err := r.VPA.AutoscalingV1().VerticalPodAutoscalers(deployment.Namespace).Create(ctx, floorVPA(deployment, usualCap), metav1.CreateOptions{})
+	return err
 }
 
 func floorVPA(deployment metav1.ObjectMeta, cpuCap int64) *vpav1.VerticalPodAutoscaler {

@@ -19,7 +19,7 @@ import (
 
 var (
 	vpaResource     = vpav1.SchemeGroupVersion.WithResource("verticalpodautoscalers")
-	varnishResource = varnishv1alpha1.SchemeGroupVersion.WithResource("varnishclusters")
+	varnishResource = varnishv1alpha1.VarnishClusterResource
 )
 
 // newReader returns a client that decodes one kind into the given types.

@@ -1,0 +1,117 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/zonewise/zonewise/test/cluster"
+)
+
+const pluginManifests = `
+apiVersion: caching.ibm.com/v1alpha1
+kind: VarnishCluster
+metadata: {name: web}
+spec:
+  replicas: 3
+  vcl: {configMapName: vcl, entrypointFileName: entrypoint.vcl}
+  backend: {selector: {app: origin}, zoneBalancing: {type: auto}}
+  service: {port: 80}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: origin}
+spec:
+  replicas: 3
+  selector: {matchLabels: {app: origin}}
+  template:
+    metadata: {labels: {app: origin}}
+    spec:
+      securityContext: {runAsNonRoot: true, runAsUser: 1000, seccompProfile: {type: RuntimeDefault}}
+      containers:
+        - name: origin
+          image: %s
+          command: [/toolbox, serve]
+          ports: [{containerPort: 8080}]
+          securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
+`
+
+func TestPlugin(t *testing.T) {
+	ns, pods := namespace(t), []string{"web-varnish-0", "web-varnish-1", "web-varnish-2"}
+	binary := cluster.Must(cluster.Build(t.Context(), t.TempDir(), "./cmd/kubectl-zonewise"))(t)
+	plugin := func(args ...string) (string, error) {
+		command := exec.CommandContext(t.Context(), binary, append(args, "--kubeconfig", c.Kubeconfig, "-n", ns)...)
+		var stderr strings.Builder
+		command.Stderr = &stderr
+		out, err := command.Output()
+		if err != nil {
+			err = fmt.Errorf("%v: %w: %s", args, err, stderr.String())
+		}
+		return string(out), err
+	}
+	kubectl(t, fmt.Sprintf(pluginManifests, *testImage), "-n", ns, "apply", "-f", "-")
+	kubectl(t, "", "-n", ns, "rollout", "status", "--timeout=3m", "deployment/origin")
+	kubectl(t, "", "-n", ns, "wait", "--timeout=3m", "--for=condition=Ready", "varnishcluster/web")
+
+	t.Run("vcl prints what each agent wrote", func(t *testing.T) {
+		for _, pod := range pods {
+			cluster.Eventually(t, func() error {
+				var report struct{ Files map[string]string }
+				cluster.Check(t, json.Unmarshal([]byte(cluster.Must(plugin("vcl", "web", "--pod", pod, "-o", "json"))(t)), &report))
+				written := kubectl(t, "", "-n", ns, "exec", pod, "-c", "varnish", "--", "cat", "/etc/varnish/backends.vcl")
+				if rendered := report.Files["backends.vcl"]; rendered != written || strings.Count(written, ".host") != 3 {
+					return fmt.Errorf("%s has\n%s\nand the plugin prints\n%s", pod, written, rendered)
+				}
+				return nil
+			})
+		}
+		cluster.Eventually(t, func() error {
+			if out := cluster.Must(plugin("explain", "vc/web"))(t); strings.Count(out, ", current") != len(pods) {
+				return fmt.Errorf("not every pod is shown as current:\n%s", out)
+			}
+			return nil
+		})
+	})
+
+	client := cluster.Must(rest.HTTPClientFor(c.Config))(t)
+	expectCache := func(t *testing.T, want string, paths ...string) {
+		t.Helper()
+		for _, pod := range pods {
+			for _, path := range paths {
+				response := cluster.Must(client.Get(fmt.Sprintf("%s/api/v1/namespaces/%s/pods/%s:6081/proxy%s", c.Config.Host, ns, pod, path)))(t) //nolint:bodyclose // closed on the next line
+				response.Body.Close()
+				if got := response.Header.Get("X-Varnish-Cache"); got != want {
+					t.Errorf("%s on %s is %q with %s, want %s", path, pod, got, response.Status, want)
+				}
+			}
+		}
+	}
+	t.Run("purge reaches every pod", func(t *testing.T) {
+		expectCache(t, "MISS", "/a/1", "/a/2", "/b")
+		start := time.Now()
+		out := cluster.Must(plugin("purge", "web", "/a/1"))(t)
+		t.Logf("in %s:\n%s", time.Since(start), out)
+		expectCache(t, "MISS", "/a/1")
+		expectCache(t, "HIT", "/a/1", "/a/2", "/b")
+		cluster.Must(plugin("purge", "web", "--pattern", `^/a/\d`))(t)
+		expectCache(t, "MISS", "/a/1", "/a/2")
+		expectCache(t, "HIT", "/b")
+	})
+
+	t.Run("purge fails when a pod is out of reach", func(t *testing.T) {
+		node := kubectl(t, "", "-n", ns, "get", "pod", pods[0], "-o", "jsonpath={.spec.nodeName}")
+		cutPower(t, node)
+		out, err := plugin("purge", "web", "/b")
+		t.Log(out, err)
+		if err == nil || !strings.Contains(out, "MISSED") || !strings.Contains(out, "purged") {
+			t.Error("the pod on the dead node must be missed, and the others purged")
+		}
+	})
+}
