@@ -61,7 +61,7 @@ image: ## Build IMAGE for ARCHES into dist/image.tar
 	$(call pack,image,$(IMAGE),/zonewise,./cmd/zonewise ./cmd/varnish-agent)
 
 test-image: ## Build TEST_IMAGE, which make e2e needs, into dist/test-image.tar
-	$(call pack,test-image,$(TEST_IMAGE),/couchbasesim,./test/e2e/toolbox $(wildcard ./test/couchbasesim/cmd/*))
+	$(call pack,test-image,$(TEST_IMAGE),/couchbasesim,./test/e2e/toolbox ./test/couchbasesim/couchbasesim)
 
 push: image ## Build IMAGE for ARCHES and push it
 	$(if $(findstring /,$(IMAGE)),,$(error IMAGE must name your registry, as in IMAGE=registry.example/zonewise:v1))
