@@ -95,7 +95,9 @@ func TestCaps(t *testing.T) {
 			want: caps{"*": amounts("500m", "2Gi")},
 		},
 		"LimitRange on the ratio": {
-			containers: 1, edit: func(w *world) { w.Limits = sizing.Limits{MaxRatio: [2]float64{4, 0}, DefaultLimit: amounts("1", "1Gi")} },
+			containers: 1, edit: func(w *world) {
+				w.Limits = sizing.Limits{MaxRatio: [2]float64{4, 0}, DefaultLimit: amounts("1", "1Gi")}
+			},
 			want: caps{"*": amounts("5760m", "24739011624")}, min: amounts("250m", "48Mi"),
 		},
 		"pod-level resources": {

@@ -15,7 +15,7 @@ func (p *Plan) WhyNot(pool *Pool, node *corev1.Node) string {
 		return why
 	}
 	switch size, chosen := SizeOf(node).Allocatable, memory.Node.Allocatable; {
-	case !size.Holds(Amounts{1, 1}):
+	case !SizeOf(node).reported():
 		return "reports no allocatable CPU or memory"
 	case !size.Holds(Amounts{cpu.Least, memory.Least}):
 		return "is too small for the part of the pod that is not scaled"

@@ -64,7 +64,7 @@ func (w *world) decide() sizing.Plan {
 		meta.OwnerReferences = []metav1.OwnerReference{{APIVersion: "caching.ibm.com/v1alpha1", Kind: "VarnishCluster", Name: "web", Controller: new(true)}}
 		workload = sizing.FromStatefulSet(&appsv1.StatefulSet{ObjectMeta: meta, Spec: appsv1.StatefulSetSpec{Replicas: &w.replicas, Template: w.template}})
 	}
-	w.Workload, w.Pool = &workload, sizing.NewPool(workload.PoolKey(), w.nodes)
+	w.Workload, w.Pool = &workload, sizing.NewPool(workload.PoolKey(), sizing.Rank(w.nodes))
 	return sizing.Decide(&w.Input)
 }
 

@@ -20,6 +20,32 @@ func SizeOf(node *corev1.Node) NodeSize {
 	return NodeSize{Name: node.Name, Allocatable: AmountsOf(node.Status.Allocatable)}
 }
 
+// reported is false for a node that has just registered, and has no size yet.
+func (n NodeSize) reported() bool { return n.Allocatable.Holds(Amounts{1, 1}) }
+
+// Ranking is nodes with the most memory first, then the most CPU, then by name. All pools can share one.
+type Ranking []rankedNode
+
+type rankedNode struct {
+	size NodeSize
+	node *corev1.Node
+}
+
+// Rank ranks the nodes that have a size.
+func Rank(nodes []*corev1.Node) Ranking {
+	ranking := make(Ranking, 0, len(nodes))
+	for _, node := range nodes {
+		if size := SizeOf(node); size.reported() {
+			ranking = append(ranking, rankedNode{size, node})
+		}
+	}
+	slices.SortFunc(ranking, func(a, b rankedNode) int {
+		x, y := a.size.Allocatable, b.size.Allocatable
+		return cmp.Or(cmp.Compare(y[Memory], x[Memory]), cmp.Compare(y[CPU], x[CPU]), cmp.Compare(a.size.Name, b.size.Name))
+	})
+	return ranking
+}
+
 // PoolKey is equal for workloads that can share a Pool.
 type PoolKey struct {
 	Constraints scheduler.Constraints
@@ -36,23 +62,25 @@ func (w *Workload) PoolKey() PoolKey {
 type Pool struct {
 	matcher    scheduler.Matcher
 	everywhere bool
-	// sizes has the most memory first, and then the most CPU.
+	// sizes is in the order of a Ranking.
 	sizes []NodeSize
 }
 
-// NewPool picks from nodes, whose order does not matter.
-func NewPool(key PoolKey, nodes []*corev1.Node) *Pool {
+// NewPool picks from ranked nodes. Most are passed over for their size, which costs far less than matching them.
+func NewPool(key PoolKey, nodes Ranking) *Pool {
 	p := &Pool{matcher: key.Constraints.Matcher(), everywhere: key.Everywhere}
-	for _, node := range nodes {
-		if p.gains(node) {
-			size := SizeOf(node)
-			p.sizes = append(slices.DeleteFunc(p.sizes, func(other NodeSize) bool { return p.supersedes(size, other) }), size)
+	for _, next := range nodes {
+		// In this order, whatever an earlier pick supersedes, the last one does too.
+		if last := len(p.sizes) - 1; (last < 0 || !p.supersedes(p.sizes[last], next.size)) && p.matcher.Allows(next.node) {
+			p.sizes = append(p.sizes, next.size)
 		}
 	}
-	slices.SortFunc(p.sizes, func(a, b NodeSize) int {
-		return cmp.Or(cmp.Compare(b.Allocatable[Memory], a.Allocatable[Memory]), cmp.Compare(b.Allocatable[CPU], a.Allocatable[CPU]))
-	})
 	return p
+}
+
+// SameCaps reports whether two pools for one key give the same caps, if from nodes of other names.
+func (p *Pool) SameCaps(other *Pool) bool {
+	return slices.EqualFunc(p.sizes, other.sizes, func(a, b NodeSize) bool { return a.Allocatable == b.Allocatable })
 }
 
 // ChangedBy reports whether NewPool would answer differently now that the named node is as
@@ -61,16 +89,11 @@ func (p *Pool) ChangedBy(name string, node *corev1.Node) bool {
 	if i := slices.IndexFunc(p.sizes, func(size NodeSize) bool { return size.Name == name }); i >= 0 {
 		return node == nil || SizeOf(node) != p.sizes[i] || !p.matcher.Allows(node)
 	}
-	return node != nil && p.gains(node)
-}
-
-func (p *Pool) gains(node *corev1.Node) bool {
-	if !p.matcher.Allows(node) {
+	if node == nil || !p.matcher.Allows(node) {
 		return false
 	}
 	size := SizeOf(node)
-	reported := size.Allocatable.Holds(Amounts{1, 1}) // a node that has just registered has no size yet
-	return reported && !slices.ContainsFunc(p.sizes, func(other NodeSize) bool { return p.supersedes(other, size) })
+	return size.reported() && !slices.ContainsFunc(p.sizes, func(other NodeSize) bool { return p.supersedes(other, size) })
 }
 
 // supersedes reports whether b can never set a cap while a exists. Among equals, the first name stands.

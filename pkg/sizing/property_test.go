@@ -134,7 +134,7 @@ func TestDecisionsAreStable(t *testing.T) {
 	})
 }
 
-// The loop keeps a pool until ChangedBy says otherwise, so that must never miss a change.
+// The loop goes by ChangedBy and SameCaps to wake no workload, so they must never miss a change.
 func TestUnchangedPoolGivesTheSameCaps(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		w := drawWorld(t)
@@ -148,9 +148,11 @@ func TestUnchangedPoolGivesTheSameCaps(t *testing.T) {
 			if nodes[name] = drawNode(t, name); rapid.Bool().Draw(t, "delete") {
 				delete(nodes, name)
 			}
-			changed := w.Pool.ChangedBy(name, nodes[name])
+			pool := w.Pool
 			w.nodes = slices.Collect(maps.Values(nodes))
-			if after := w.decide(); !changed && (after.Policy.Differs(before.Policy) != "" || after.Budgets[0].Node != before.Budgets[0].Node) {
+			after := w.decide()
+			differs := after.Policy.Differs(before.Policy) != ""
+			if differs && pool.SameCaps(w.Pool) || !pool.ChangedBy(name, nodes[name]) && (differs || after.Budgets[0].Node != before.Budgets[0].Node) {
 				t.Fatalf("the change to %s went unnoticed:\n%+v\n%+v", name, before, after)
 			}
 		}

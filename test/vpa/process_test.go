@@ -43,6 +43,7 @@ func TestNoiseCausesNoWorkAndARestartNoWrite(t *testing.T) {
 		f.patch("deployments/web", fmt.Sprintf("spec: {replicas: %d, template: {spec: {containers: [{name: app, image: 'app:%[1]d'}]}}}", round+2))
 		f.patch(webVPA+"/status", fmt.Sprintf("status: {recommendation: {containerRecommendations: [{containerName: app, target: {}, uncappedTarget: {cpu: %d}}]}}", round))
 		f.addNode(fmt.Sprint("small-", round), "1", "1Gi")
+		f.addNode(fmt.Sprint("a-twin-", 1e6-round), "10", "100Gi") // by its name, it sets the caps now
 		cluster.Check(t, injector.AwaitQuiet(quiet))
 		if syncs := testutil.ToFloat64(controller.Syncs.WithLabelValues(vpa.Name, "success")) - before; syncs > 0 {
 			return fmt.Errorf("noise caused %g syncs", syncs)

@@ -16,14 +16,16 @@ import (
 type pools struct {
 	nodes func() []*corev1.Node
 
-	mu     sync.Mutex
-	byHash map[string]*sharedPool
-	byUser map[cache.ObjectName]*sharedPool
+	mu sync.Mutex
+	// ranking is nil from a change to a node until a pool needs it.
+	ranking sizing.Ranking
+	byHash  map[string]*sharedPool
+	byUser  map[cache.ObjectName]*sharedPool
 }
 
 type sharedPool struct {
-	hash string
-	// pool is nil from a change to its nodes until the next of its users asks for it.
+	hash  string
+	key   sizing.PoolKey
 	pool  *sizing.Pool
 	users sets.Set[cache.ObjectName]
 }
@@ -39,7 +41,7 @@ func (p *pools) get(user cache.ObjectName, key sizing.PoolKey) *sizing.Pool {
 	defer p.mu.Unlock()
 	shared := p.byHash[hash]
 	if shared == nil {
-		shared = &sharedPool{hash: hash, users: sets.New[cache.ObjectName]()}
+		shared = &sharedPool{hash: hash, key: key, pool: p.newPool(key), users: sets.New[cache.ObjectName]()}
 		p.byHash[hash] = shared
 	}
 	if p.byUser[user] != shared {
@@ -47,11 +49,15 @@ func (p *pools) get(user cache.ObjectName, key sizing.PoolKey) *sizing.Pool {
 		p.byUser[user] = shared
 		shared.users.Insert(user)
 	}
-	if shared.pool == nil {
-		// Listing under the lock means that nodeChanged hears of every later change.
-		shared.pool = sizing.NewPool(key, p.nodes())
-	}
 	return shared.pool
+}
+
+// newPool runs under the lock, so nodeChanged hears of every change that the pool lacks.
+func (p *pools) newPool(key sizing.PoolKey) *sizing.Pool {
+	if p.ranking == nil {
+		p.ranking = sizing.Rank(p.nodes())
+	}
+	return sizing.NewPool(key, p.ranking)
 }
 
 func (p *pools) release(user cache.ObjectName) {
@@ -69,13 +75,17 @@ func (p *pools) leave(user cache.ObjectName) {
 	}
 }
 
-// nodeChanged wakes the users of each pool that the change alters. Node is nil if it is gone.
+// nodeChanged wakes the workloads whose caps the change may move. Node is nil if it is gone.
 func (p *pools) nodeChanged(name string, node *corev1.Node, wake func(cache.ObjectName)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.ranking = nil
 	for _, shared := range p.byHash {
-		if shared.pool != nil && shared.pool.ChangedBy(name, node) {
-			shared.pool = nil
+		before := shared.pool
+		if !before.ChangedBy(name, node) {
+			continue
+		}
+		if shared.pool = p.newPool(shared.key); !shared.pool.SameCaps(before) {
 			for user := range shared.users {
 				wake(user)
 			}
