@@ -74,8 +74,8 @@ func IsDeltaRecoveryImpossible(err error) bool {
 }
 
 func refused(err error, status int, fragment string) bool {
-	var reply *Error
-	return errors.As(err, &reply) && reply.Status == status && strings.Contains(reply.Text, fragment)
+	reply, ok := errors.AsType[*Error](err)
+	return ok && reply.Status == status && strings.Contains(reply.Text, fragment)
 }
 
 func get[T any](ctx context.Context, c Client, path string) (T, error) {
@@ -117,6 +117,10 @@ func (c Client) call(ctx context.Context, method, path, contentType, body string
 		request.Header.Set("Content-Type", contentType)
 	}
 	reply, err := c.send(request)
+	if failure, ok := errors.AsType[*net.OpError](err); ok {
+		// Our own port differs each time, and would make a condition change with every try.
+		err = &net.OpError{Op: failure.Op, Net: failure.Net, Addr: failure.Addr, Err: failure.Err}
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%s %.100s: %w", method, request.URL.Path, err)
 	}
