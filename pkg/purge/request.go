@@ -41,17 +41,16 @@ func (r Request) ban() ([]string, error) {
 		}
 	}
 
-	ban := []string{"req.url", "~", pattern}
+	var ban []string
 	switch {
 	case (target == "") == (pattern == ""):
 		return nil, errors.New("set either url or pattern")
 	case pattern != "":
-		if _, err := regexp.Compile(pattern); err != nil {
-			return nil, fmt.Errorf("pattern: %w", err)
+		expression, err := matchPattern(pattern)
+		if err != nil {
+			return nil, err
 		}
-		if wholeURL.MatchString(strings.TrimPrefix(pattern, "^")) {
-			return nil, errors.New("pattern is matched against the path and query only: give the host separately")
-		}
+		ban = []string{"req.url", "~", expression}
 	default:
 		urlHost, path, err := split(target)
 		if err != nil {
