@@ -22,14 +22,17 @@ const (
 	MaxDepth = 100
 )
 
+// maxOrigins is far above what MaxBackends needs, and keeps a runaway loop of newlines small.
+const maxOrigins = 1 << 19
+
 var (
 	errOutput = fmt.Errorf("the templates produce more than the limit of %d MiB", MaxOutput>>20)
 	errTime   = fmt.Errorf("the templates run longer than the limit of %s", MaxTime)
 	errDepth  = fmt.Errorf("the templates call each other deeper than the limit of %d", MaxDepth)
 
-	// padding finds the widths and precisions in a printf format.
-	padding = regexp.MustCompile(`%[^a-zA-Z%]+`)
-	amount  = regexp.MustCompile(`\d+|\*`)
+	// verbFlags finds the widths and precisions in a printf format.
+	verbFlags = regexp.MustCompile(`%[^a-zA-Z%]+`)
+	amount    = regexp.MustCompile(`\d+|\*`)
 )
 
 // budget is what is left of the limits.
@@ -45,13 +48,19 @@ func newBudget() *budget {
 // functions replaces the built-in functions that return strings, with which a template could
 // fill the memory without writing a byte. Their signatures are text/template's.
 func (b *budget) functions() template.FuncMap {
-	metered := func(copies, extra int, args []any, build func(...any) string) (string, error) {
+	metered := func(copies, padding int, args []any, build func(...any) string) (string, error) {
+		most := padding
 		for _, arg := range args {
 			if text, ok := arg.(string); ok {
-				extra += copies * len(text)
+				most += copies * len(text)
+			} else {
+				most += (copies + padding) * len(fmt.Sprint(arg)) // each element of a list is padded
+			}
+			if most > b.strings {
+				break
 			}
 		}
-		if extra > b.strings {
+		if most > b.strings {
 			return "", errOutput
 		}
 		built := build(args...)
@@ -70,11 +79,11 @@ func (b *budget) functions() template.FuncMap {
 	return functions
 }
 
-// widest returns the most that a printf format can print apart from its arguments.
+// widest returns the most padding that a printf format can ask for.
 func widest(format string) int {
 	const fmtMaxWidth = 1e6
-	size := len(format)
-	for _, flags := range padding.FindAllString(format, -1) {
+	size := 0
+	for _, flags := range verbFlags.FindAllString(format, -1) {
 		for _, number := range amount.FindAllString(flags, -1) {
 			width, err := strconv.Atoi(number)
 			if err != nil {
@@ -184,6 +193,3 @@ func (e *execution) Write(p []byte) (int, error) {
 	}
 	return len(p), nil
 }
-
-// maxOrigins is far above what MaxBackends needs, and keeps a runaway loop of newlines small.
-const maxOrigins = 1 << 19
