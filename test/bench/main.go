@@ -26,6 +26,7 @@ type scenario struct {
 var scenarios = []scenario{
 	{"vpa", benchVPA},
 	{"vpa-crowded", benchVPACrowded},
+	{"vpa-flood", benchVPAFlood},
 	{"plugin", benchPlugin},
 }
 

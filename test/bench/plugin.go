@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -26,7 +25,7 @@ func benchPlugin(ctx context.Context, b *bench) error {
 	}
 	work, clusters := vpaWork{workloads: b.scaled(3000), nodes: b.scaled(600), namespaces: b.scaled(100), constraints: 1}, b.scaled(200)
 	fmt.Printf("%d nodes, %d Deployments with VPAs, %d VarnishClusters with 3 pods and 20 backends each, %[3]d CouchbaseClusters of 9 pods\n\n", work.nodes, work.workloads, clusters)
-	_, err = work.onFreshCluster(ctx, func(r *vpaRun, ctx context.Context) (*vpaResult, error) {
+	figures, err := onFreshCluster(ctx, work, func(r *vpaRun, ctx context.Context) (figures []figure, err error) {
 		if err := errors.Join(
 			inParallel(ctx, work.workloads, func(ctx context.Context, i int) error { return r.createVPA(ctx, r.deployments[i]) }),
 			inParallel(ctx, clusters, func(ctx context.Context, i int) error {
@@ -37,7 +36,6 @@ func benchPlugin(ctx context.Context, b *bench) error {
 			return nil, err
 		}
 
-		var figures []figure
 		for _, line := range []string{
 			"explain varnishcluster/cache-0 -n team-0", "explain couchbasecluster/db-0 -n team-0", "explain deployment/service-0 -n team-0",
 			"explain deployment/service-0 -n team-0 --without-zone zone-a", "vcl cache-0 -n team-0", "zones", "zones --without-zone zone-a",
@@ -54,12 +52,13 @@ func benchPlugin(ctx context.Context, b *bench) error {
 					return nil, err
 				}
 			}
-			slices.Sort(times)
-			figures = append(figures, figure{name: "`" + line + "`, median of 5", unit: "s", ours: times[2]})
+			figures = append(figures, figure{name: "`" + line + "`, median of 5", unit: "s", ours: medianOf(times)})
 		}
-		report(figures...)
-		return nil, nil
+		return figures, nil
 	})
+	if err == nil {
+		report(figures...)
+	}
 	return err
 }
 
@@ -82,14 +81,27 @@ func (r *vpaRun) storeRunningPod(ctx context.Context, meta metav1.ObjectMeta, se
 // podsPerPair is the number of serials that each pair of clusters has for its pods.
 const podsPerPair = 32
 
-func (r *vpaRun) storeVarnishCluster(ctx context.Context, namespace string, i int) error {
+func smallVarnishCluster(namespace string, i int) *varnishv1alpha1.VarnishCluster {
 	name := fmt.Sprint("cache-", i)
-	meta := metav1.ObjectMeta{Namespace: namespace, Name: name}
-	_, err := r.Zonewise.VarnishV1alpha1().VarnishClusters(namespace).Create(ctx, &varnishv1alpha1.VarnishCluster{ObjectMeta: meta, Spec: varnishv1alpha1.VarnishClusterSpec{
+	return &varnishv1alpha1.VarnishCluster{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}, Spec: varnishv1alpha1.VarnishClusterSpec{
 		VCL:     varnishv1alpha1.VCL{ConfigMapName: name, EntrypointFileName: "entrypoint.vcl"},
 		Service: varnishv1alpha1.Service{Port: 80},
 		Backend: varnishv1alpha1.Backend{Selector: map[string]string{"app": name}, ZoneBalancing: varnishv1alpha1.ZoneBalancing{Type: varnishv1alpha1.ZoneBalancingAuto}},
-	}}, metav1.CreateOptions{})
+	}}
+}
+
+func smallCouchbaseCluster(namespace string, i int, size int32) *couchbasev1alpha1.CouchbaseCluster {
+	class := couchbasev1alpha1.ServerClass{Name: "data", Size: size, Services: []couchbasev1alpha1.Service{couchbasev1alpha1.ServiceData}}
+	return &couchbasev1alpha1.CouchbaseCluster{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: fmt.Sprint("db-", i)},
+		Spec:       couchbasev1alpha1.CouchbaseClusterSpec{ServerGroups: zones, Servers: []couchbasev1alpha1.ServerClass{class}},
+	}
+}
+
+func (r *vpaRun) storeVarnishCluster(ctx context.Context, namespace string, i int) error {
+	vc := smallVarnishCluster(namespace, i)
+	name, meta := vc.Name, vc.ObjectMeta
+	_, err := r.Zonewise.VarnishV1alpha1().VarnishClusters(namespace).Create(ctx, vc, metav1.CreateOptions{})
 	if err == nil {
 		_, err = r.Kube.CoreV1().ConfigMaps(namespace).Create(ctx, &corev1.ConfigMap{ObjectMeta: meta, Data: vcl.Defaults("entrypoint.vcl")}, metav1.CreateOptions{})
 	}
@@ -103,11 +115,8 @@ func (r *vpaRun) storeVarnishCluster(ctx context.Context, namespace string, i in
 }
 
 func (r *vpaRun) storeCouchbaseCluster(ctx context.Context, namespace string, i int) error {
-	client, services := r.Zonewise.CouchbaseV1alpha1().CouchbaseClusters(namespace), []couchbasev1alpha1.Service{couchbasev1alpha1.ServiceData}
-	db, err := client.Create(ctx, &couchbasev1alpha1.CouchbaseCluster{
-		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("db-", i)},
-		Spec:       couchbasev1alpha1.CouchbaseClusterSpec{ServerGroups: zones, Servers: []couchbasev1alpha1.ServerClass{{Name: "data", Size: 9, Services: services}}},
-	}, metav1.CreateOptions{})
+	client := r.Zonewise.CouchbaseV1alpha1().CouchbaseClusters(namespace)
+	db, err := client.Create(ctx, smallCouchbaseCluster(namespace, i, 9), metav1.CreateOptions{})
 	if err != nil {
 		return err
 	}
@@ -115,7 +124,7 @@ func (r *vpaRun) storeCouchbaseCluster(ctx context.Context, namespace string, i 
 	for member := range 9 {
 		name, serial := fmt.Sprint(db.Name, "-", member), i*podsPerPair+23+member
 		db.Status.Members = append(db.Status.Members, couchbasev1alpha1.Member{
-			MemberIdentity: couchbasev1alpha1.MemberIdentity{Name: name, Class: "data", Group: zones[serial%len(zones)], Services: services},
+			MemberIdentity: couchbasev1alpha1.MemberIdentity{Name: name, Class: "data", Group: zones[serial%len(zones)], Services: db.Spec.Servers[0].Services},
 			Phase:          couchbasev1alpha1.MemberActive, Health: couchbasev1alpha1.HealthHealthy,
 		})
 		err = errors.Join(err, r.storeRunningPod(ctx, metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: db.Selector(), OwnerReferences: owners}, serial))

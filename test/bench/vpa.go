@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"sync"
 	"time"
 
@@ -47,17 +46,17 @@ func benchVPACrowded(ctx context.Context, b *bench) error {
 
 // vpaResult is what one contender needed.
 type vpaResult struct {
-	start, writesEach, newWorkloadMillis, largerNode, idleWrites, idleCPU, finalMiB float64
+	start, writesEach, newWorkloadMillis, largerNode, idleWrites, idleCPU, finalMiB, restart, restartMiB float64
 	usage
 }
 
 func (b *bench) compareVPA(ctx context.Context, work vpaWork) error {
 	fmt.Printf("%d Deployments in %d namespaces with %d sets of constraints, %d nodes, churn %t\n\n", work.workloads, work.namespaces, work.constraints, work.nodes, work.churn)
-	floor, err := work.onFreshCluster(ctx, (*vpaRun).floor)
+	floor, err := onFreshCluster(ctx, work, (*vpaRun).floor)
 	if err != nil {
 		return fmt.Errorf("floor: %w", err)
 	}
-	ours, err := work.onFreshCluster(ctx, func(run *vpaRun, ctx context.Context) (*vpaResult, error) {
+	ours, err := onFreshCluster(ctx, work, func(run *vpaRun, ctx context.Context) (*vpaResult, error) {
 		kubeconfig, err := run.OperatorKubeconfig(ctx)
 		if err != nil {
 			return nil, err
@@ -69,7 +68,7 @@ func (b *bench) compareVPA(ctx context.Context, work vpaWork) error {
 	}
 	peer := &vpaResult{}
 	if b.vpaButler != "" {
-		if peer, err = work.onFreshCluster(ctx, func(run *vpaRun, ctx context.Context) (*vpaResult, error) {
+		if peer, err = onFreshCluster(ctx, work, func(run *vpaRun, ctx context.Context) (*vpaResult, error) {
 			return run.measure(ctx, 3, func() (*cluster.Process, error) {
 				return cluster.StartProcess(filepath.Join(b.dir, "vpa_butler.log"), nil, b.vpaButler, "--kubeconfig="+run.Kubeconfig)
 			})
@@ -87,7 +86,9 @@ func (b *bench) compareVPA(ctx context.Context, work vpaWork) error {
 		{"larger node until all are capped again", "s", ours.largerNode, &peer.largerNode, &floor.largerNode},
 		{"writes in 70 idle seconds", "", ours.idleWrites, &peer.idleWrites, nil},
 		{"CPU in 70 idle seconds", "s", ours.idleCPU, &peer.idleCPU, nil},
-		{"peak memory of the whole run", "MiB", ours.finalMiB, &peer.finalMiB, nil},
+		{"peak memory until then", "MiB", ours.finalMiB, &peer.finalMiB, nil},
+		{"restart until a new workload is capped", "s", ours.restart, &peer.restart, nil},
+		{"peak memory for that", "MiB", ours.restartMiB, &peer.restartMiB, nil},
 	}
 	if b.vpaButler == "" {
 		for i := range figures {
@@ -109,23 +110,23 @@ type vpaRun struct {
 	withCap map[int64]int
 }
 
-func (work vpaWork) onFreshCluster(ctx context.Context, measure func(*vpaRun, context.Context) (*vpaResult, error)) (*vpaResult, error) {
+func onFreshCluster[T any](ctx context.Context, work vpaWork, measure func(*vpaRun, context.Context) (T, error)) (result T, err error) {
 	c, err := cluster.Start(ctx, cluster.Options{})
 	if err != nil {
-		return nil, err
+		return result, err
 	}
 	defer c.Stop()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	run := &vpaRun{Cluster: c, vpaWork: work, deployments: make([]metav1.ObjectMeta, work.workloads), withCap: map[int64]int{}}
 	if err := run.populate(ctx); err != nil {
-		return nil, err
+		return result, err
 	}
 	run.watchCaps(ctx)
 	if work.churn {
 		go func() { cancel(run.keepChurning(ctx)) }()
 	}
-	result, err := measure(run, ctx)
+	result, err = measure(run, ctx)
 	return result, errors.Join(err, context.Cause(ctx))
 }
 
@@ -185,6 +186,12 @@ func (r *vpaRun) watchCaps(ctx context.Context) {
 	caps.WaitForSync(ctx)
 }
 
+func (r *vpaRun) countWithCap(cpuCap int64) int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.withCap[cpuCap]
+}
+
 // timeUntil returns the seconds from the start of act until count VPAs have the given cap.
 func (r *vpaRun) timeUntil(ctx context.Context, count int, cpuCap int64, act func() error) (float64, error) {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Minute)
@@ -192,9 +199,7 @@ func (r *vpaRun) timeUntil(ctx context.Context, count int, cpuCap int64, act fun
 	return timed(func() error {
 		err := act()
 		for ; err == nil; err = ctx.Err() {
-			r.mu.Lock()
-			reached := r.withCap[cpuCap]
-			r.mu.Unlock()
+			reached := r.countWithCap(cpuCap)
 			if reached == count {
 				return nil
 			}
@@ -248,8 +253,7 @@ func (r *vpaRun) timeNewWorkloads(ctx context.Context, samples int, then func(me
 			return 0, err
 		}
 	}
-	slices.Sort(times)
-	return 1000 * times[samples/2], nil
+	return 1000 * medianOf(times), nil
 }
 
 // measure puts a controller through its paces. Samples is the number of new workloads to time.
@@ -300,5 +304,20 @@ func (r *vpaRun) measure(ctx context.Context, samples int, start func() (*cluste
 	}
 	writesAfter, after, err := spent()
 	result.idleWrites, result.idleCPU, result.finalMiB = writesAfter-writesBefore, after.cpuSeconds-before.cpuSeconds, after.peakMiB
+	if err != nil {
+		return nil, err
+	}
+
+	process.Kill()
+	if result.restart, err = r.timeUntil(ctx, r.workloads+samples+1, largerCap, func() (err error) {
+		if _, err = r.addDeployment(ctx, r.workloads+samples); err == nil {
+			process, err = start()
+		}
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	after, err = usageOf(process)
+	result.restartMiB = after.peakMiB
 	return result, err
 }
