@@ -34,11 +34,13 @@ func matchPattern(pattern string) (string, error) {
 	}
 	trimStars(re)
 	// The parser merges alternatives such as \w|\d, so only its own text has the cost that we work out.
+	// A space would end the ban's argument.
+	expression := strings.ReplaceAll(re.String(), " ", `\x20`)
 	switch {
 	case costOf(re, longestURL).steps <= maxSteps:
-		return re.String(), nil
+		return expression, nil
 	case costOf(re, longURL).steps <= maxSteps:
-		return fmt.Sprintf("^.{%d}|%s", longURL, re), nil
+		return fmt.Sprintf("^.{%d}|%s", longURL, expression), nil
 	default:
 		return "", errors.New("pattern can match in so many ways that it could crash Varnish: use at most two wildcards such as .*, and none inside a repeated group")
 	}

@@ -48,6 +48,7 @@ func FuzzRequest(f *testing.F) {
 	f.Add("/a b/é?x=1#top", "", "Example.com:80", "/")
 	f.Add(`HTTPS://[::1]:8443?" && req.url ~ .`, "", "", "/")
 	f.Add("", `.*(\w|\d)+/.*x.*$`, "", "/a1/x")
+	f.Add("", `a && req.url ~ [ b]`, "", "a && req.url ~ b")
 	f.Add("", `a*^/b|c*`, "", "/b")
 	f.Fuzz(func(t *testing.T, url, pattern, host, cached string) {
 		ban, err := Request{URL: url, Pattern: pattern, Host: host}.ban()
@@ -56,6 +57,9 @@ func FuzzRequest(f *testing.F) {
 		}
 		if ban[0] != "req.url" || len(ban) != 3 && (len(ban) != 7 || !slices.Equal(ban[3:6], []string{"&&", "req.http.host", "~"})) {
 			t.Fatalf("the ban is %q", ban)
+		}
+		if strings.Contains(strings.Join(ban, ""), " ") {
+			t.Fatalf("varnishd would split an argument of %q", ban)
 		}
 		if pattern = strings.TrimSpace(pattern); pattern != "" && len(cached) < longURL {
 			if want, got := regexp.MustCompile(pattern).MatchString(cached), regexp.MustCompile(ban[2]).MatchString(cached); got != want {

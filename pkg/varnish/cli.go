@@ -98,11 +98,12 @@ func Login(ctx context.Context, conn io.ReadWriteCloser, secret []byte) (*Client
 // Close ends the connection.
 func (c *Client) Close() { _ = c.conn.Close() }
 
-// Do runs one command and returns its output. Each argument arrives as exactly that text.
+// Do runs one command and returns its output. Each argument reaches the manager as exactly that
+// text. For the commands that it passes on to the child, such as ban, none may hold a space.
 func (c *Client) Do(ctx context.Context, command string, args ...string) (string, error) {
 	line := command
 	for _, arg := range args {
-		line += " " + quote(arg)
+		line += " " + escape(arg)
 	}
 	return c.exchange(ctx, command, line+"\n")
 }
@@ -151,17 +152,19 @@ func readReply(r io.Reader) (status int, body string, err error) {
 	return status, string(rest[:size]), nil
 }
 
-// quote writes every byte that the parser could act on as an octal escape.
-func quote(arg string) string {
+// escape writes every byte that the parser could act on in octal. Quotes would not do: Varnish
+// 7.1 refuses two quoted arguments in a row.
+func escape(arg string) string {
+	if arg == "" {
+		return `""`
+	}
 	var out strings.Builder
-	out.WriteByte('"')
 	for _, c := range []byte(arg) {
-		if c < ' ' || c > '~' || c == '"' || c == '\\' {
+		if c <= ' ' || c > '~' || c == '"' || c == '\\' {
 			fmt.Fprintf(&out, `\%03o`, c)
 		} else {
 			out.WriteByte(c)
 		}
 	}
-	out.WriteByte('"')
 	return out.String()
 }

@@ -112,12 +112,12 @@ func FuzzReplies(f *testing.F) {
 	})
 }
 
-func FuzzQuote(f *testing.F) {
+func FuzzEscape(f *testing.F) {
 	f.Add("a \"b\" \\n\nstop << EOF\r\x00é")
 	f.Fuzz(func(t *testing.T, arg string) {
-		quoted := quote(arg)
-		if back, err := strconv.Unquote(quoted); err != nil || back != arg || strings.Count(quoted, `"`) != 2 || strings.ContainsAny(quoted, "\r\n\x00") {
-			t.Fatalf("%q became %s", arg, quoted)
+		word := escape(arg)
+		if back, err := strconv.Unquote(`"` + word + `"`); arg != "" && (err != nil || back != arg || strings.ContainsAny(word, "\" \t\r\n\x00")) {
+			t.Fatalf("%q became %s", arg, word)
 		}
 	})
 }

@@ -174,8 +174,14 @@ func (a *agent) load(ctx context.Context, next *loaded, rendered *vcl.Rendered, 
 	if err := use(); err != nil {
 		return blame(reasonReload, err)
 	}
-	if _, err := v.Do(ctx, "start"); err != nil {
-		return blame(reasonReload, err)
+	// A child starts only if every loaded VCL does, so one that failed before must go first.
+	if err := v.inspect(ctx); err != nil {
+		return err
+	}
+	if _, err := v.Do(ctx, "start"); varnish.Refused(err) {
+		return &problem{reasonReload, "varnishd does not start with this VCL, mostly because vcl_init fails: the varnish container's log has the cause"}
+	} else if err != nil {
+		return err
 	}
 	return a.prepare(ctx, next, view)
 }
