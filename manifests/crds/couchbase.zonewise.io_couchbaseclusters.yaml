@@ -2134,6 +2134,12 @@ spec:
                       success. Each waits longer.
                     format: int32
                     type: integer
+                  ejecting:
+                    description: Ejecting are the members that the operator last asked
+                      a rebalance to take out.
+                    items:
+                      type: string
+                    type: array
                   lastAttempt:
                     description: LastAttempt is when the operator last asked for a
                       rebalance.

@@ -111,10 +111,20 @@ func OwnsPod(cluster *v1alpha1.CouchbaseCluster, pod *corev1.Pod) bool {
 // OwnsClaim reports whether the claim was made for this cluster, or for an earlier one of its name
 // that left it behind.
 func OwnsClaim(cluster *v1alpha1.CouchbaseCluster, claim *corev1.PersistentVolumeClaim) bool {
-	identity, ok := identityOf(cluster, claim)
-	owner := metav1.GetControllerOfNoCopy(claim)
-	return ok && claim.Namespace == cluster.Namespace && (owner == nil || owner.UID == cluster.UID) &&
-		slices.ContainsFunc(identity.Volumes, func(volume string) bool { return identity.Claim(volume) == claim.Name })
+	if owner := metav1.GetControllerOfNoCopy(claim); claim.Namespace != cluster.Namespace || owner != nil && owner.UID != cluster.UID {
+		return false
+	}
+	if identity, ok := identityOf(cluster, claim); ok {
+		return hasClaim(&identity, claim.Name)
+	}
+	// Losing the annotation must not cost a member its data. The label and the roster still tell.
+	return slices.ContainsFunc(cluster.Status.Members, func(m v1alpha1.Member) bool {
+		return m.Phase != v1alpha1.MemberPending && claim.Labels[v1alpha1.LabelMember] == m.Name && hasClaim(&m.MemberIdentity, claim.Name)
+	})
+}
+
+func hasClaim(m *v1alpha1.MemberIdentity, name string) bool {
+	return slices.ContainsFunc(m.Volumes, func(volume string) bool { return m.Claim(volume) == name })
 }
 
 // Adopt returns the cluster with the members that only its claims and pods know of: those of

@@ -1,6 +1,7 @@
 package membership
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -89,18 +90,18 @@ func healthOf(m *member) v1alpha1.MemberHealth {
 }
 
 func (d *decision) observeRebalance() {
-	var rebalance v1alpha1.RebalanceStatus
-	succeeded := !d.Server.rebalancing() && d.Server.Pool.Balanced && d.Server.Task.Error == "" &&
-		!d.members.some(func(m *member) bool { return m.Leaving && m.listed() })
-	if last := d.status.Rebalance; last != nil && !succeeded {
-		rebalance.Attempts, rebalance.LastAttempt = last.Attempts, last.LastAttempt
-	}
-	if d.Server.rebalancing() {
-		rebalance.Progress = new(int32(min(max(d.Server.Task.Progress, 0), 100)))
-	}
-	d.status.Rebalance = nil
-	if rebalance != (v1alpha1.RebalanceStatus{}) {
-		d.status.Rebalance = &rebalance
+	last := cmp.Or(d.status.Rebalance, &v1alpha1.RebalanceStatus{})
+	// One that was stopped leaves no error, so only its leavers show that it did not finish.
+	unfinished := !d.Server.Pool.Balanced || d.Server.Task.Error != "" ||
+		d.members.some(func(m *member) bool { return m.Leaving && m.listed() && slices.Contains(last.Ejecting, m.Name) })
+	switch {
+	case d.Server.rebalancing():
+		last.Progress = new(int32(min(max(d.Server.Task.Progress, 0), 100)))
+		d.status.Rebalance = last
+	case unfinished && last.Attempts > 0:
+		last.Progress = nil
+	default:
+		d.status.Rebalance = nil
 	}
 }
 

@@ -92,6 +92,7 @@ func (d *decision) layout() scheduler.Layout {
 func (d *decision) removalCost(m *member) int {
 	cheapestFirst := []bool{
 		m.Phase == v1alpha1.MemberPending,
+		m.Phase == v1alpha1.MemberJoining && m.wasLeaving,
 		m.Phase == v1alpha1.MemberJoining,
 		m.wasLeaving,
 		m.Health != v1alpha1.HealthHealthy,

@@ -219,7 +219,12 @@ func (d *decision) rebalance() *Finding {
 			hindrance = foreign(m)
 		}
 	}
-	if d.members.some(d.holdsUpRebalance) || expected.some(d.dueSoon) {
+	down := d.members.where(d.holdsUpRebalance)
+	if stranded := down.where(func(m *member) bool { return m.Leaving && m.is(couchbase.FailedOver) }); len(stranded) > 0 {
+		return found(ReasonDataAtRisk, "a failover left vBuckets with no copy except on %s: bring the members back, or accept the loss with a rebalance in Couchbase",
+			some(stranded.names(), ", "))
+	}
+	if len(down) > 0 || expected.some(d.dueSoon) {
 		return cmp.Or(hindrance, inProgress)
 	}
 
@@ -278,7 +283,7 @@ func (d *decision) startRebalance(step Step) *Finding {
 				last.Attempts, delay, cmp.Or(d.Server.Task.Error, "it was stopped or refused"))
 		}
 	}
-	d.status.Rebalance = &v1alpha1.RebalanceStatus{Attempts: last.Attempts + 1, LastAttempt: new(metav1.NewTime(d.Now).Rfc3339Copy())}
+	d.status.Rebalance = &v1alpha1.RebalanceStatus{Ejecting: step.Members, Attempts: last.Attempts + 1, LastAttempt: new(metav1.NewTime(d.Now).Rfc3339Copy())}
 	d.take(step)
 	return found(ReasonRebalancing, "a rebalance is starting")
 }

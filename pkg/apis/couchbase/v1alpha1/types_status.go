@@ -133,6 +133,8 @@ const (
 type RebalanceStatus struct {
 	// Progress is the running rebalance's progress in percent.
 	Progress *int32 `json:"progress,omitempty"`
+	// Ejecting are the members that the operator last asked a rebalance to take out.
+	Ejecting []string `json:"ejecting,omitempty"`
 	// Attempts counts the operator's tries since the last success. Each waits longer.
 	Attempts int32 `json:"attempts,omitempty"`
 	// LastAttempt is when the operator last asked for a rebalance.

@@ -461,6 +461,11 @@ func (in *RebalanceStatus) DeepCopyInto(out *RebalanceStatus) {
 		*out = new(int32)
 		**out = **in
 	}
+	if in.Ejecting != nil {
+		in, out := &in.Ejecting, &out.Ejecting
+		*out = make([]string, len(*in))
+		copy(*out, *in)
+	}
 	if in.LastAttempt != nil {
 		in, out := &in.LastAttempt, &out.LastAttempt
 		*out = (*in).DeepCopy()
