@@ -105,7 +105,9 @@ func (r *vpaRun) probeDuringFlood(ctx context.Context) (result responsiveness, e
 	return responsiveness{1000 * medianOf(varnish), 1000 * medianOf(couchbase), <-gap}, nil
 }
 
-func medianOf(samples []float64) float64 { return slices.Sorted(slices.Values(samples))[len(samples)/2] }
+func medianOf(samples []float64) float64 {
+	return slices.Sorted(slices.Values(samples))[len(samples)/2]
+}
 
 // longestGap returns the most seconds that passed without an event, once the watch has ended.
 func longestGap(events watch.Interface) float64 {

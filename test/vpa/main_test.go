@@ -155,6 +155,7 @@ var apiPaths = map[string]string{
 	"deployments": "/apis/apps/v1", "statefulsets": "/apis/apps/v1", "daemonsets": "/apis/apps/v1",
 	"vpas": "/apis/autoscaling.k8s.io/v1", "varnishclusters": "/apis/caching.ibm.com/v1alpha1",
 	"horizontalpodautoscalers": "/apis/autoscaling/v2", "limitranges": "/api/v1",
+	"couchbaseclusters": "/apis/couchbase.zonewise.io/v1alpha1", "services": "/api/v1",
 }
 
 // path turns "deployments/web" into a URL in the fixture's namespace. One that starts with a slash stays.

@@ -22,6 +22,9 @@ const (
 	web    = "Deployment/web Off *=7200m,72Gi"
 	mode   = sizing.AnnotationUpdateMode
 	webVPA = "vpas/web-deployment"
+
+	varnishCluster = `{apiVersion: caching.ibm.com/v1alpha1, kind: VarnishCluster, metadata: {name: cache},
+  spec: {vcl: {configMapName: vcl, entrypointFileName: entrypoint.vcl}, backend: {selector: {app: web}}, service: {port: 80}}}`
 )
 
 func TestEachKindGetsACompleteVPAInOneWrite(t *testing.T) {
@@ -173,8 +176,7 @@ func TestResourcesOfAnHPAAreLeftAlone(t *testing.T) {
 func TestVarnishClusterIsTheTargetAndDecidesOnEviction(t *testing.T) {
 	f := shared(t)
 	f.annotate("/api/v1/namespaces/"+f.ns, mode, "Recreate")
-	f.create("varnishclusters", `{apiVersion: caching.ibm.com/v1alpha1, kind: VarnishCluster, metadata: {name: cache},
-  spec: {vcl: {configMapName: vcl, entrypointFileName: entrypoint.vcl}, backend: {selector: {app: web}}, service: {port: 80}}}`)
+	f.create("varnishclusters", varnishCluster)
 	vc := cluster.Must(c.Zonewise.VarnishV1alpha1().VarnishClusters(f.ns).Get(t.Context(), "cache", metav1.GetOptions{}))(t)
 	f.statefulSet("cache-varnish", metav1.OwnerReference{APIVersion: "caching.ibm.com/v1alpha1", Kind: "VarnishCluster", Name: "cache", UID: vc.UID, Controller: new(true)})
 	f.expect("VarnishCluster/cache Initial *=7200m,72Gi")

@@ -13,6 +13,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	vpav1 "k8s.io/autoscaler/vertical-pod-autoscaler/pkg/apis/autoscaling.k8s.io/v1"
 	vpaclient "k8s.io/autoscaler/vertical-pod-autoscaler/pkg/client/clientset/versioned/typed/autoscaling.k8s.io/v1"
+	"k8s.io/client-go/kubernetes/scheme"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/record"
 
@@ -75,7 +77,12 @@ func run(ctx context.Context, env operator.Env, options Options, ready func()) e
 	}
 	defer env.Metrics.Unregister(gauges)
 
-	l := &loop{view: view, options: options, client: client, recorder: env.Recorder, pools: newPools(env.Nodes.List)}
+	// One change can warn thousands of workloads. In the shared queue, that would push out the other loops' Events.
+	events := record.NewBroadcaster(record.WithContext(ctx))
+	events.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: env.Kube.CoreV1().Events("")})
+	recorder := events.NewRecorder(scheme.Scheme, corev1.EventSource{Component: controller.FieldManager})
+
+	l := &loop{view: view, options: options, client: client, recorder: recorder, pools: newPools(env.Nodes.List)}
 	l.runner = controller.NewRunner(controller.Config{Name: Name, Workers: workers, Sync: l.sync})
 	env.Nodes.OnChange(ctx, func(before, after *corev1.Node) {
 		l.pools.nodeChanged(cmp.Or(after, before).Name, after, l.runner.Enqueue)
