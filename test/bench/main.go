@@ -27,6 +27,9 @@ var scenarios = []scenario{
 	{"vpa", benchVPA},
 	{"vpa-crowded", benchVPACrowded},
 	{"vpa-flood", benchVPAFlood},
+	{"agent", benchAgent},
+	{"agent-large", benchAgentLarge},
+	{"agent-compile", benchCompile},
 	{"plugin", benchPlugin},
 }
 

@@ -16,13 +16,14 @@ const ProbePath = "/probe"
 
 // Backend is an HTTP server that answers with its name, followed by the request's body.
 type Backend struct {
-	Name, IP string
-	Port     int
+	IP   string
+	Port int
 	// FailProbes makes ProbePath answer 503.
 	FailProbes atomic.Bool
 
 	server      *http.Server
 	mu          sync.Mutex
+	name        string
 	requests    int
 	first, last time.Time
 }
@@ -33,7 +34,7 @@ func Serve(name, ip string, port int) (*Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Backend{Name: name, IP: ip, Port: listener.Addr().(*net.TCPAddr).Port}
+	b := &Backend{name: name, IP: ip, Port: listener.Addr().(*net.TCPAddr).Port}
 	b.server = &http.Server{ReadHeaderTimeout: time.Minute, Handler: http.HandlerFunc(b.answer)}
 	go func() { _ = b.server.Serve(listener) }() // it ends only when closed
 	return b, nil
@@ -56,7 +57,21 @@ func (b *Backend) answer(w http.ResponseWriter, r *http.Request) {
 	if status, err := strconv.Atoi(r.URL.Query().Get("status")); err == nil {
 		w.WriteHeader(status)
 	}
-	fmt.Fprintf(w, "%s%s", b.Name, body)
+	fmt.Fprintf(w, "%s%s", b.Name(), body)
+}
+
+// Name returns what the backend answers with.
+func (b *Backend) Name() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.name
+}
+
+// Rename changes that.
+func (b *Backend) Rename(name string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.name = name
 }
 
 // Seen returns the number of requests since Reset, and when the first and the last arrived.

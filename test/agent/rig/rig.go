@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"sync/atomic"
 
@@ -48,6 +49,8 @@ type Varnishd struct {
 	*cluster.Process
 	IP, Dir                     string
 	SecretFile, VCLDir, Workdir string
+	// Wrapper, if set, is a command that runs varnishd.
+	Wrapper []string
 }
 
 // NewVarnishd prepares dir for a varnishd at ip. A nil secret gives a random one.
@@ -69,10 +72,11 @@ func (v *Varnishd) Start(args ...string) (err error) {
 		program = "/usr/sbin/varnishd" // not on the PATH of users other than root
 	}
 	// Two hundred idle threads each would make a few dozen of these slow to start.
-	v.Process, err = cluster.StartProcess(filepath.Join(v.Dir, "varnishd.log"), nil, program, append([]string{
-		"-j", "none", "-F", "-a", v.Address(v1alpha1.VarnishPort), "-T", v.Address(v1alpha1.AdminPort), "-S", v.SecretFile, "-n", v.Workdir,
+	command := slices.Concat(v.Wrapper, []string{
+		program, "-j", "none", "-F", "-a", v.Address(v1alpha1.VarnishPort), "-T", v.Address(v1alpha1.AdminPort), "-S", v.SecretFile, "-n", v.Workdir,
 		"-p", "thread_pool_min=30", "-p", "vsl_space=4M",
-	}, args...)...)
+	}, args)
+	v.Process, err = cluster.StartProcess(filepath.Join(v.Dir, "varnishd.log"), nil, command[0], command[1:]...)
 	return err
 }
 
