@@ -1,0 +1,98 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
+	"github.com/zonewise/zonewise/test/cluster"
+	"github.com/zonewise/zonewise/test/kubelet"
+	"github.com/zonewise/zonewise/test/load"
+)
+
+const (
+	varnishExample = "varnish-cluster-example"
+	requests       = 3000
+)
+
+func showVarnish(ctx context.Context, c *cluster.Cluster) error {
+	fmt.Printf("\nVarnish: where %d requests through each real varnishd went (zoneBalancing: auto)\n\n", requests)
+	if err := showSplit(ctx, c, 6); err != nil {
+		return err
+	}
+	fmt.Print("\nThe same after kubectl scale deployment/nginx --replicas=5\n\n")
+	if _, err := c.Kubectl(ctx, "", "scale", "deployment/nginx", "--replicas=5"); err != nil {
+		return err
+	}
+	return showSplit(ctx, c, 5)
+}
+
+func showSplit(ctx context.Context, c *cluster.Cluster, backendCount int) error {
+	varnishes, backends, err := awaitPods(ctx, c, backendCount)
+	if err != nil {
+		return err
+	}
+	header := []string{"VARNISH IN"}
+	for _, node := range nodes {
+		header = append(header, fmt.Sprintf("TO %s (%d)", node.Zone, len(onNode(backends, node))))
+	}
+	rows := [][]string{header}
+	for _, from := range nodes {
+		for _, varnish := range onNode(varnishes, from) {
+			url := "http://" + net.JoinHostPort(varnish.Status.PodIP, strconv.Itoa(v1alpha1.VarnishPort))
+			result := load.Run(ctx, load.Options{URL: func() string { return url }, Count: requests})
+			if result.Failed() > 0 {
+				return fmt.Errorf("requests through %s failed: %v", varnish.Name, result.Failures)
+			}
+			row := []string{from.Zone}
+			for _, to := range nodes {
+				answers := 0
+				for _, backend := range onNode(backends, to) {
+					answers += result.Answers[backend.Name]
+				}
+				row = append(row, bar(float64(answers)/requests))
+			}
+			rows = append(rows, row)
+		}
+	}
+	return printTable(rows)
+}
+
+// awaitPods waits until the example's three Varnish pods all serve the given number of backends.
+func awaitPods(ctx context.Context, c *cluster.Cluster, backendCount int) (varnishes, backends []corev1.Pod, err error) {
+	err = cluster.Await(ctx, func() error {
+		pods, err := c.Kube.CoreV1().Pods("default").List(ctx, metav1.ListOptions{})
+		if err != nil {
+			return err
+		}
+		varnishes, backends = nil, nil
+		for _, pod := range pods.Items {
+			switch {
+			case pod.Labels["app"] == "nginx":
+				backends = append(backends, pod)
+			case kubelet.IsReady(&pod) && pod.Annotations[v1alpha1.AnnotationBackends] == strconv.Itoa(backendCount):
+				varnishes = append(varnishes, pod)
+			}
+		}
+		if len(varnishes) != 3 || len(backends) != backendCount {
+			return fmt.Errorf("%d Varnish pods serve all of %d backends, want 3 and %d", len(varnishes), len(backends), backendCount)
+		}
+		return nil
+	})
+	return varnishes, backends, err
+}
+
+func onNode(pods []corev1.Pod, node cluster.Node) []corev1.Pod {
+	return slices.DeleteFunc(slices.Clone(pods), func(pod corev1.Pod) bool { return pod.Spec.NodeName != node.Name })
+}
+
+func bar(share float64) string {
+	return fmt.Sprintf("%5.1f%% %s", 100*share, strings.Repeat("█", int(share*12+0.5)))
+}
