@@ -5,10 +5,12 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"flag"
 	"fmt"
 	"log"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -117,6 +119,11 @@ func rewrite(file string, ours comments) (*apiextensionsv1.CustomResourceDefinit
 
 func finish(schema *apiextensionsv1.JSONSchemaProps, ours comments) {
 	schema.Pattern = strings.Replace(schema.Pattern, looseExponent, safeExponent, 1)
+	if schema.Format == "int32" || schema.XIntOrString && schema.Pattern == "" {
+		// The API server does not hold a number to its format, and a larger one would break lists too.
+		schema.Minimum = cmp.Or(schema.Minimum, new(float64(math.MinInt32)))
+		schema.Maximum = cmp.Or(schema.Maximum, new(float64(math.MaxInt32)))
+	}
 	if !ours.wrote(schema.Description) {
 		schema.Description, _, _ = strings.Cut(oneLine(schema.Description), ". ")
 	}

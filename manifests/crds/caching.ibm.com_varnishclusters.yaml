@@ -140,6 +140,8 @@ spec:
                               description: Weight associated with matching the corresponding
                                 nodeSelectorTerm, in the range 1-100.
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                           required:
                           - preference
@@ -359,6 +361,8 @@ spec:
                               description: weight associated with matching the corresponding
                                 podAffinityTerm, in the range 1-100.
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                           required:
                           - podAffinityTerm
@@ -632,6 +636,8 @@ spec:
                               description: weight associated with matching the corresponding
                                 podAffinityTerm, in the range 1-100.
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                           required:
                           - podAffinityTerm
@@ -795,6 +801,8 @@ spec:
                     description: |-
                       Port is the number or name of the backends' container port. Without it, the port that
                       the pods declare is used, and status says so if that is ambiguous.
+                    maximum: 2147483647
+                    minimum: -2147483648
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a number from 1 to 65535, without quotes, or
@@ -828,11 +836,13 @@ spec:
                               description: Local is the weight of each backend in
                                 the Varnish pod's own zone.
                               format: int32
+                              maximum: 2147483647
                               minimum: 1
                               type: integer
                             remote:
                               description: Remote is the weight of each other backend.
                               format: int32
+                              maximum: 2147483647
                               minimum: 1
                               type: integer
                             threshold:
@@ -973,6 +983,8 @@ spec:
                     description: maxUnavailable indicates that an eviction is allowed
                       if at most "maxUnavailable" pods selected by "selector" are
                       unavailable after the eviction, i.e
+                    maximum: 2147483647
+                    minimum: -2147483648
                     x-kubernetes-int-or-string: true
                   minAvailable:
                     anyOf:
@@ -981,6 +993,8 @@ spec:
                     description: minAvailable indicates that an eviction is allowed
                       if at least "minAvailable" pods selected by "selector" will
                       still be available after the eviction, i.e
+                    maximum: 2147483647
+                    minimum: -2147483648
                     x-kubernetes-int-or-string: true
                   selector:
                     description: selector is a label query over pods whose evictions
@@ -1197,11 +1211,15 @@ spec:
                       description: MaxSkew describes the degree to which pods may
                         be unevenly distributed
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     minDomains:
                       description: MinDomains indicates a minimum number of eligible
                         domains
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     nodeAffinityPolicy:
                       description: NodeAffinityPolicy indicates how we will treat
@@ -1236,6 +1254,7 @@ spec:
                         description: DelaySeconds counts from the creation of the
                           last updated pod. The default is 60.
                         format: int32
+                        maximum: 2147483647
                         minimum: 1
                         type: integer
                     type: object
@@ -1249,11 +1268,15 @@ spec:
                         - type: string
                         description: The maximum number of pods that can be unavailable
                           during the update
+                        maximum: 2147483647
+                        minimum: -2147483648
                         x-kubernetes-int-or-string: true
                       partition:
                         description: Partition indicates the ordinal at which the
                           StatefulSet should be partitioned for updates
                         format: int32
+                        maximum: 2147483647
+                        minimum: -2147483648
                         type: integer
                     type: object
                   type:
@@ -1661,6 +1684,8 @@ spec:
                                       - type: string
                                       description: Name or number of the port to access
                                         on the container
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       x-kubernetes-int-or-string: true
                                     protocol:
                                       description: Protocol selects the wire protocol
@@ -1698,6 +1723,8 @@ spec:
                                       - type: string
                                       description: Number or name of the port to access
                                         on the container
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       x-kubernetes-int-or-string: true
                                   required:
                                   - port
@@ -1758,6 +1785,8 @@ spec:
                                       - type: string
                                       description: Name or number of the port to access
                                         on the container
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       x-kubernetes-int-or-string: true
                                     protocol:
                                       description: Protocol selects the wire protocol
@@ -1795,6 +1824,8 @@ spec:
                                       - type: string
                                       description: Number or name of the port to access
                                         on the container
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       x-kubernetes-int-or-string: true
                                   required:
                                   - port
@@ -1825,6 +1856,8 @@ spec:
                               description: Minimum consecutive failures for the probe
                                 to be considered failed after having succeeded
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                             grpc:
                               description: GRPC specifies a GRPC HealthCheckRequest.
@@ -1836,6 +1869,8 @@ spec:
                                 port:
                                   description: Port number of the gRPC service
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 service:
                                   default: ""
@@ -1880,6 +1915,8 @@ spec:
                                   - type: string
                                   description: Name or number of the port to access
                                     on the container
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   x-kubernetes-int-or-string: true
                                 protocol:
                                   description: Protocol selects the wire protocol
@@ -1896,15 +1933,21 @@ spec:
                               description: Number of seconds after the container has
                                 started before liveness probes are initiated
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                             periodSeconds:
                               description: How often (in seconds) to perform the probe
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                             successThreshold:
                               description: Minimum consecutive successes for the probe
                                 to be considered successful after having failed
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                             tcpSocket:
                               description: TCPSocket specifies a connection to a TCP
@@ -1920,6 +1963,8 @@ spec:
                                   - type: string
                                   description: Number or name of the port to access
                                     on the container
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   x-kubernetes-int-or-string: true
                               required:
                               - port
@@ -1933,6 +1978,8 @@ spec:
                               description: Number of seconds after which the probe
                                 times out
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                           type: object
                         name:
@@ -1948,6 +1995,8 @@ spec:
                                 description: Number of port to expose on the pod's
                                   IP address
                                 format: int32
+                                maximum: 2147483647
+                                minimum: -2147483648
                                 type: integer
                               hostIP:
                                 description: What host IP to bind the external port
@@ -1956,6 +2005,8 @@ spec:
                               hostPort:
                                 description: Number of port to expose on the host
                                 format: int32
+                                maximum: 2147483647
+                                minimum: -2147483648
                                 type: integer
                               name:
                                 description: If specified, this must be an IANA_SVC_NAME
@@ -1993,6 +2044,8 @@ spec:
                               description: Minimum consecutive failures for the probe
                                 to be considered failed after having succeeded
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                             grpc:
                               description: GRPC specifies a GRPC HealthCheckRequest.
@@ -2004,6 +2057,8 @@ spec:
                                 port:
                                   description: Port number of the gRPC service
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 service:
                                   default: ""
@@ -2048,6 +2103,8 @@ spec:
                                   - type: string
                                   description: Name or number of the port to access
                                     on the container
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   x-kubernetes-int-or-string: true
                                 protocol:
                                   description: Protocol selects the wire protocol
@@ -2064,15 +2121,21 @@ spec:
                               description: Number of seconds after the container has
                                 started before liveness probes are initiated
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                             periodSeconds:
                               description: How often (in seconds) to perform the probe
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                             successThreshold:
                               description: Minimum consecutive successes for the probe
                                 to be considered successful after having failed
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                             tcpSocket:
                               description: TCPSocket specifies a connection to a TCP
@@ -2088,6 +2151,8 @@ spec:
                                   - type: string
                                   description: Number or name of the port to access
                                     on the container
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   x-kubernetes-int-or-string: true
                               required:
                               - port
@@ -2101,6 +2166,8 @@ spec:
                               description: Number of seconds after which the probe
                                 times out
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                           type: object
                         resizePolicy:
@@ -2199,6 +2266,8 @@ spec:
                                       for container exit codes
                                     items:
                                       format: int32
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       type: integer
                                     type: array
                                     x-kubernetes-list-type: set
@@ -2360,6 +2429,8 @@ spec:
                               description: Minimum consecutive failures for the probe
                                 to be considered failed after having succeeded
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                             grpc:
                               description: GRPC specifies a GRPC HealthCheckRequest.
@@ -2371,6 +2442,8 @@ spec:
                                 port:
                                   description: Port number of the gRPC service
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 service:
                                   default: ""
@@ -2415,6 +2488,8 @@ spec:
                                   - type: string
                                   description: Name or number of the port to access
                                     on the container
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   x-kubernetes-int-or-string: true
                                 protocol:
                                   description: Protocol selects the wire protocol
@@ -2431,15 +2506,21 @@ spec:
                               description: Number of seconds after the container has
                                 started before liveness probes are initiated
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                             periodSeconds:
                               description: How often (in seconds) to perform the probe
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                             successThreshold:
                               description: Minimum consecutive successes for the probe
                                 to be considered successful after having failed
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                             tcpSocket:
                               description: TCPSocket specifies a connection to a TCP
@@ -2455,6 +2536,8 @@ spec:
                                   - type: string
                                   description: Number or name of the port to access
                                     on the container
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   x-kubernetes-int-or-string: true
                               required:
                               - port
@@ -2468,6 +2551,8 @@ spec:
                               description: Number of seconds after which the probe
                                 times out
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                           type: object
                         stdin:
@@ -2813,6 +2898,8 @@ spec:
                               description: partition is the partition in the volume
                                 that you want to mount
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                             readOnly:
                               description: readOnly value true will force the readOnly
@@ -2954,6 +3041,8 @@ spec:
                               description: 'defaultMode is optional: mode bits used
                                 to set permissions on created files by default'
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                             defaultUser:
                               description: 'defaultUser is Optional: The owner UID
@@ -2976,6 +3065,8 @@ spec:
                                     description: 'mode is Optional: mode bits used
                                       to set permissions on this file'
                                     format: int32
+                                    maximum: 2147483647
+                                    minimum: -2147483648
                                     type: integer
                                   path:
                                     description: path is the relative path of the
@@ -3047,6 +3138,8 @@ spec:
                               description: 'Optional: mode bits to use on created
                                 files by default'
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                             defaultUser:
                               description: 'defaultUser is Optional: The owner UID
@@ -3083,6 +3176,8 @@ spec:
                                       between 0000 and 0777 or a decimal value between
                                       0 and 511'
                                     format: int32
+                                    maximum: 2147483647
+                                    minimum: -2147483648
                                     type: integer
                                   path:
                                     description: 'Required: Path is the relative path
@@ -3137,6 +3232,8 @@ spec:
                                 the emptyDir directory, in numeric notation (e.g.,
                                 0755, 01777)
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                             sizeLimit:
                               anyOf:
@@ -3343,6 +3440,8 @@ spec:
                             lun:
                               description: 'lun is Optional: FC target lun number'
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                             readOnly:
                               description: 'readOnly is Optional: Defaults to false
@@ -3425,6 +3524,8 @@ spec:
                               description: partition is the partition in the volume
                                 that you want to mount
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                             pdName:
                               description: pdName is unique name of the PD resource
@@ -3533,6 +3634,8 @@ spec:
                             lun:
                               description: lun represents iSCSI Target Lun number.
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                             portals:
                               description: portals is the iSCSI Target Portal List
@@ -3641,6 +3744,8 @@ spec:
                               description: defaultMode are the mode bits used to set
                                 permissions on created files by default
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                             defaultUser:
                               description: 'defaultUser is Optional: The owner UID
@@ -3748,6 +3853,8 @@ spec:
                                                 bits used to set permissions on this
                                                 file'
                                               format: int32
+                                              maximum: 2147483647
+                                              minimum: -2147483648
                                               type: integer
                                             path:
                                               description: path is the relative path
@@ -3811,6 +3918,8 @@ spec:
                                                 0777 or a decimal value between 0
                                                 and 511'
                                               format: int32
+                                              maximum: 2147483647
+                                              minimum: -2147483648
                                               type: integer
                                             path:
                                               description: 'Required: Path is the
@@ -3882,6 +3991,8 @@ spec:
                                         description: maxExpirationSeconds is the maximum
                                           lifetime permitted for the certificate
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       signerName:
                                         description: Kubelet's generated CSRs will
@@ -3925,6 +4036,8 @@ spec:
                                                 bits used to set permissions on this
                                                 file'
                                               format: int32
+                                              maximum: 2147483647
+                                              minimum: -2147483648
                                               type: integer
                                             path:
                                               description: path is the relative path
@@ -4128,6 +4241,8 @@ spec:
                               description: 'defaultMode is Optional: mode bits used
                                 to set permissions on created files by default'
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                             defaultUser:
                               description: 'defaultUser is Optional: The owner UID
@@ -4150,6 +4265,8 @@ spec:
                                     description: 'mode is Optional: mode bits used
                                       to set permissions on this file'
                                     format: int32
+                                    maximum: 2147483647
+                                    minimum: -2147483648
                                     type: integer
                                   path:
                                     description: path is the relative path of the
@@ -4390,6 +4507,8 @@ spec:
               backends:
                 description: Backends is the number of backends that receive traffic.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               conditions:
                 description: Conditions are Ready, Reconciled, VCLCurrent, BackendsFound,
@@ -4453,10 +4572,14 @@ spec:
                 description: ReadyReplicas is the number of Varnish pods that serve
                   traffic.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               replicas:
                 description: Replicas is the number of Varnish pods.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               varnishArgs:
                 description: VarnishArgs are varnishd's arguments, joined by spaces.
@@ -4479,6 +4602,8 @@ spec:
                     description: CurrentReplicas is the number of pods that serve
                       the ConfigMap's current VCL.
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                   version:
                     description: Version is the ConfigMap's VCLVersion annotation.

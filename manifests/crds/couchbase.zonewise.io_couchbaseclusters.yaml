@@ -673,6 +673,8 @@ spec:
                                               the corresponding nodeSelectorTerm,
                                               in the range 1-100.
                                             format: int32
+                                            maximum: 2147483647
+                                            minimum: -2147483648
                                             type: integer
                                         required:
                                         - preference
@@ -913,6 +915,8 @@ spec:
                                               the corresponding podAffinityTerm, in
                                               the range 1-100.
                                             format: int32
+                                            maximum: 2147483647
+                                            minimum: -2147483648
                                             type: integer
                                         required:
                                         - podAffinityTerm
@@ -1218,6 +1222,8 @@ spec:
                                               the corresponding podAffinityTerm, in
                                               the range 1-100.
                                             format: int32
+                                            maximum: 2147483647
+                                            minimum: -2147483648
                                             type: integer
                                         required:
                                         - podAffinityTerm
@@ -1537,11 +1543,15 @@ spec:
                                     description: MaxSkew describes the degree to which
                                       pods may be unevenly distributed
                                     format: int32
+                                    maximum: 2147483647
+                                    minimum: -2147483648
                                     type: integer
                                   minDomains:
                                     description: MinDomains indicates a minimum number
                                       of eligible domains
                                     format: int32
+                                    maximum: 2147483647
+                                    minimum: -2147483648
                                     type: integer
                                   nodeAffinityPolicy:
                                     description: NodeAffinityPolicy indicates how
@@ -1955,6 +1965,8 @@ spec:
                             description: Members is the number of the class's members
                               in the group.
                             format: int32
+                            maximum: 2147483647
+                            minimum: -2147483648
                             type: integer
                           name:
                             description: Name is the group's name. It is empty in
@@ -1964,6 +1976,8 @@ spec:
                             description: Ready is how many of them are active and
                               healthy.
                             format: int32
+                            maximum: 2147483647
+                            minimum: -2147483648
                             type: integer
                         required:
                         - members
@@ -2114,6 +2128,7 @@ spec:
                 description: NextIndex numbers the next member. Names are not used
                   twice.
                 format: int32
+                maximum: 2147483647
                 minimum: 0
                 type: integer
               observedGeneration:
@@ -2124,6 +2139,8 @@ spec:
               readyMembers:
                 description: ReadyMembers is the number of active, healthy members.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               rebalance:
                 description: Rebalance is present from the start of a rebalance until
@@ -2133,6 +2150,8 @@ spec:
                     description: Attempts counts the operator's tries since the last
                       success. Each waits longer.
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                   ejecting:
                     description: Ejecting are the members that the operator last asked
@@ -2148,6 +2167,8 @@ spec:
                   progress:
                     description: Progress is the running rebalance's progress in percent.
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                 type: object
               redundancy:
@@ -2158,10 +2179,14 @@ spec:
                     description: AutoFailoversLeft is how many more members Couchbase
                       would fail over by itself.
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                   soleCopiesByGroup:
                     additionalProperties:
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     description: SoleCopiesByGroup counts, for each group, the vBuckets
                       that have no live copy outside it.
@@ -2169,6 +2194,8 @@ spec:
                   soleCopiesByMember:
                     additionalProperties:
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     description: SoleCopiesByMember counts, for each member, the vBuckets
                       of which it has the only live copy.
@@ -2185,6 +2212,8 @@ spec:
               size:
                 description: Size is the number of members that the spec asks for.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               spread:
                 description: Spread is each class's members by group, such as "3/2/2
