@@ -23,7 +23,6 @@ var (
 // for a thousand backends would double the agent's memory.
 type Exposition struct {
 	vcl      string
-	up       bool
 	families map[string]*family
 	// labels holds each label set once: a backend's is on two dozen samples.
 	labels map[string]string
@@ -81,8 +80,6 @@ func (e *Exposition) Add(c Counter) {
 	case owner != "":
 		labels = label("id", owner)
 	}
-	// The manager's own counters outlive the child.
-	e.up = e.up || name == "main_uptime"
 	e.add(name, help, kind, labels, c.Value)
 }
 
@@ -102,10 +99,11 @@ func (e *Exposition) add(name, help, kind, labels string, value uint64) {
 	f.samples = append(f.samples, sample{e.labels[labels], value})
 }
 
-// Write writes the counters, and varnish_up and varnish_version. Call it once.
-func (e *Exposition) Write(w io.Writer, v Version) error {
+// Write writes the counters, and varnish_up and varnish_version. Call it once. The caller says
+// whether varnishd serves, because one that was killed leaves its counters behind.
+func (e *Exposition) Write(w io.Writer, v Version, serving bool) error {
 	var up uint64
-	if e.up {
+	if serving && e.families["main_uptime"] != nil {
 		up = 1
 	}
 	e.add("up", "Whether varnishd serves and its counters could be read", "gauge", "", up)

@@ -46,7 +46,7 @@ func expose(varnishstat string) (page string, err error) {
 		return "", err
 	}
 	var out strings.Builder
-	err = exposition.Write(&out, Version{"7.1.1", "7", "1", "1", "abc"})
+	err = exposition.Write(&out, Version{"7.1.1", "7", "1", "1", "abc"}, true)
 	return out.String(), err
 }
 

@@ -103,7 +103,7 @@ func (a *agent) serve(ctx context.Context, r *revision, s *snapshot) error {
 	switch {
 	case a.active == nil:
 		u = vital
-	case a.active.Digest == next.Digest && !a.active.staleProbe:
+	case a.active.Digest == next.Digest && len(a.active.staleProbes) == 0:
 		a.pace.pending = time.Time{}
 		a.adopt(ctx, r)
 		return nil

@@ -35,31 +35,31 @@ type loaded struct {
 	// trusted holds the backends that count as healthy while their new probe collects a
 	// history, and until when. varnishd starts each probe of a new VCL as sick.
 	trusted map[string]time.Time
-	// staleProbe is set when a pod turned ready while its probe still remembers it starting.
-	// A new VCL's probe needs one success, where this one would need several intervals.
-	staleProbe bool
+	// staleProbes holds the backends whose pod turned ready while their probe still remembers it
+	// starting. A new VCL's probe needs one success, where this one would need several intervals.
+	staleProbes []string
 	// unused is true until the VCL has served.
 	unused bool
 }
 
-// lacksAll reports that some backends should serve, and the VCL declares none of them.
+// lacksAll reports that some backends should serve, and the VCL can reach none of them.
 func (l *loaded) lacksAll(view vcl.View) bool {
 	declared := make(map[backends.Endpoint]bool, len(l.Declared))
 	for _, d := range l.Declared {
-		declared[d.Pod] = true
+		declared[d.Pod] = !slices.Contains(l.staleProbes, d.Name)
 	}
 	return slices.ContainsFunc(view.Backends, func(b backends.Backend) bool { return b.Serving }) &&
 		!slices.ContainsFunc(view.Backends, func(b backends.Backend) bool { return b.Serving && declared[b.Endpoint] })
 }
 
-// wantedMarks returns the marks other than auto.
-func (l *loaded) wantedMarks(view vcl.View) map[string]varnish.Health {
+// wantedMarks returns the marks other than auto that should follow the known ones.
+func (l *loaded) wantedMarks(view vcl.View, known map[string]varnish.Health) map[string]varnish.Health {
 	// While all their successors await a compile, the outgoing pods are better than a 503.
 	serving, bridging := view.Serving(), l.lacksAll(view)
 	marks := map[string]varnish.Health{}
 	for _, d := range l.Declared {
 		_, trusted := l.trusted[d.Name]
-		spared := bridging && l.marks != nil && l.marks[d.Name] != varnish.Sick && !l.unused
+		spared := bridging && known != nil && known[d.Name] != varnish.Sick && !l.unused
 		if d.Switchable && !serving[d.Pod] && !spared {
 			marks[d.Name] = varnish.Sick
 		} else if trusted {
@@ -71,10 +71,12 @@ func (l *loaded) wantedMarks(view vcl.View) map[string]varnish.Health {
 
 // mark sends the marks that differ, and returns how many backends it switched on or off.
 func (l *loaded) mark(ctx context.Context, cli *varnish.Client, view vcl.View) (switched int, err error) {
-	wanted, known := l.wantedMarks(view), l.marks
+	var wanted map[string]varnish.Health
+	known := l.marks
 	l.marks = nil // unless all of them get through
 	// Backends are switched on before others are switched off, so that some always serve.
 	for _, off := range []bool{false, true} {
+		wanted = l.wantedMarks(view, known) // the first pass may find stale probes
 		for _, d := range l.Declared {
 			was, mark := known[d.Name], wanted[d.Name]
 			if (mark == varnish.Sick) != off || known != nil && was == mark {
@@ -95,7 +97,9 @@ func (l *loaded) mark(ctx context.Context, cli *varnish.Client, view vcl.View) (
 				if ignoreUnknown(err) != nil {
 					return switched, err
 				}
-				l.staleProbe = l.staleProbe || state.ProbeSick
+				if state.ProbeSick {
+					l.staleProbes = append(l.staleProbes, d.Name)
+				}
 			}
 		}
 	}

@@ -55,10 +55,11 @@ func urgencyOf(active *loaded, next *vcl.Rendered, view vcl.View) urgency {
 	}
 	stuck := slices.ContainsFunc(active.Declared, func(d vcl.Declared) bool { return d.Pod != backends.Endpoint{} && !d.Switchable })
 	arrived := slices.ContainsFunc(next.Declared, func(d vcl.Declared) bool { return d.Pod != backends.Endpoint{} && !declared[d.Pod] })
+	arrived = arrived || len(active.staleProbes) > 0
 	switch {
 	case arrived && active.lacksAll(view):
 		return vital
-	case arrived || stuck || !markable || active.staleProbe:
+	case arrived || stuck || !markable:
 		return needed
 	default:
 		return tidying

@@ -116,10 +116,11 @@ func (r *reporter) sync(ctx context.Context) error {
 	}
 	changes := map[string]*string{}
 	for key, value := range wanted.annotations {
-		if pod.Annotations[key] != value {
-			if changes[key] = nil; value != "" {
-				changes[key] = &value
-			}
+		switch have, present := pod.Annotations[key]; {
+		case value == "" && present:
+			changes[key] = nil
+		case value != have:
+			changes[key] = &value
 		}
 	}
 	r.warn(changes, v1alpha1.AnnotationVCLError, wanted.errorReason)

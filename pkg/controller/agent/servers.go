@@ -82,6 +82,6 @@ func (a *agent) counters(ctx context.Context) http.HandlerFunc {
 	return func(w http.ResponseWriter, request *http.Request) {
 		exposition, s := read(request)
 		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-		_ = exposition.Write(w, s.version) // the scraper has left
+		_ = exposition.Write(w, s.version, s.unready == "") // the scraper has left
 	}
 }
