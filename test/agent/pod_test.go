@@ -37,6 +37,8 @@ type varnishPod struct {
 	site       *site
 	name, node string
 	faults     *faults.Injector
+	// adminAddress is where the agent finds the management port.
+	adminAddress string
 	// stopAgent is as good as a crash: an agent does nothing on its way out.
 	stopAgent func()
 }
@@ -58,6 +60,7 @@ func (s *site) prepareVarnish(node string) *varnishPod {
 	v := &varnishPod{t: t, site: s, name: varnishName(s.varnishes), node: node, faults: faults.New(faults.Seed(t))}
 	s.varnishes++
 	v.Varnishd = Must(rig.NewVarnishd(filepath.Join(c.Dir, s.namespace, v.name), network.IP(), []byte("\x00secret of\n"+s.namespace)))(t)
+	v.adminAddress = v.Address(v1alpha1.AdminPort)
 	s.createPod(s.namespace, v.name, node, s.vc.PodLabels(), corev1.Container{Name: "app", Image: "varnish"})
 	v.setReady(false)
 	t.Cleanup(func() {
@@ -85,14 +88,13 @@ func (v *varnishPod) startAgent() {
 	api.Wrap(v.faults.Wrap)
 	log := Must(os.OpenFile(v.agentLog(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600))(t)
 	ctx, cancel := context.WithCancel(klog.NewContext(context.Background(), textlogger.NewLogger(textlogger.NewConfig(textlogger.Output(log), textlogger.Verbosity(2)))))
+	config := agent.Config{
+		Namespace: v.site.namespace, PodName: v.name, NodeName: v.node, ClusterName: clusterName, API: api,
+		ListenHost: v.IP, VarnishAddress: v.adminAddress, SecretFile: v.SecretFile,
+		VCLDir: v.VCLDir, VarnishWorkdir: v.Workdir, PurgeTokenFile: v.tokenFile(),
+	}
 	ended := make(chan error)
-	go func() {
-		ended <- agent.Run(ctx, agent.Config{
-			Namespace: v.site.namespace, PodName: v.name, NodeName: v.node, ClusterName: clusterName, API: api,
-			ListenHost: v.IP, VarnishAddress: v.Address(v1alpha1.AdminPort), SecretFile: v.SecretFile,
-			VCLDir: v.VCLDir, VarnishWorkdir: v.Workdir, PurgeTokenFile: v.tokenFile(),
-		})
-	}()
+	go func() { ended <- agent.Run(ctx, config) }()
 	v.stopAgent = sync.OnceFunc(func() {
 		cancel()
 		if err := <-ended; err != nil {
@@ -107,7 +109,7 @@ func (v *varnishPod) startAgent() {
 func (v *varnishPod) startBinary(program string) *Process {
 	process := Must(StartProcess(v.agentLog(), []string{
 		"KUBECONFIG=" + v.site.kubeconfig, "NAMESPACE=" + v.site.namespace, "POD_NAME=" + v.name, "NODE_NAME=" + v.node, "VARNISH_CLUSTER_NAME=" + clusterName,
-	}, program, v.AgentFlags()...))(v.t)
+	}, program, append(v.AgentFlags(), "--purge-token-file="+v.tokenFile())...))(v.t)
 	v.t.Cleanup(process.Kill)
 	return process
 }
@@ -164,21 +166,6 @@ func (v *varnishPod) awaitReadyz(status int, text string) {
 	})
 }
 
-// metric returns one series of the agent's own.
-func (v *varnishPod) metric(series string) float64 {
-	v.t.Helper()
-	page := Must(v.page(v1alpha1.AgentMetricsPort, "/metrics"))(v.t).body
-	match := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(series) + ` (\S+)$`).FindStringSubmatch(page)
-	if match == nil {
-		v.t.Fatalf("no series %s in:\n%s", series, page)
-	}
-	return Must(strconv.ParseFloat(match[1], 64))(v.t)
-}
-
-func (v *varnishPod) compiles() int {
-	return int(v.metric(`zonewise_agent_reloads_total{result="success"}`))
-}
-
 func (v *varnishPod) admin(command string, args ...string) string {
 	v.t.Helper()
 	client := Must(v.Dial(v.t.Context()))(v.t)
@@ -201,15 +188,43 @@ func (v *varnishPod) awaitAnnotation(key, pattern string) {
 	})
 }
 
+// awaitListing waits until the output of a command passes a test.
+func (v *varnishPod) awaitListing(want string, ok func(listing string) bool, command string, args ...string) {
+	v.t.Helper()
+	Eventually(v.t, func() error {
+		client, err := v.Dial(v.t.Context())
+		if err != nil {
+			return err
+		}
+		defer client.Close()
+		listing, err := client.Do(v.t.Context(), command, args...)
+		if err == nil && !ok(listing) {
+			err = fmt.Errorf("want %s, have:\n%s", want, listing)
+		}
+		return err
+	})
+}
+
+func (v *varnishPod) awaitMarkedSick(pod string) {
+	v.t.Helper()
+	v.awaitListing(pod+" marked sick", regexp.MustCompile(pod+` +sick`).MatchString, "backend.list")
+}
+
+func (v *varnishPod) awaitOneVCL() {
+	v.t.Helper()
+	v.awaitListing("no old VCL", func(listing string) bool { return !strings.Contains(listing, "available") }, "vcl.list")
+}
+
+// childPID returns the process that serves HTTP.
+func (v *varnishPod) childPID() int {
+	_, child, _ := strings.Cut(v.admin("pid"), "Worker:")
+	return Must(strconv.Atoi(strings.TrimSpace(child)))(v.t)
+}
+
 // awaitDeclared waits until the active VCL does, or does not, have a backend for the pod.
 func (v *varnishPod) awaitDeclared(b *backend, want bool) {
 	v.t.Helper()
-	Eventually(v.t, func() error {
-		if list := v.admin("backend.list"); strings.Contains(list, b.pod+" ") != want {
-			return fmt.Errorf("want %s declared: %t, have:\n%s", b.pod, want, list)
-		}
-		return nil
-	})
+	v.awaitListing(fmt.Sprint(b.pod, " declared: ", want), func(listing string) bool { return strings.Contains(listing, b.pod+" ") == want }, "backend.list")
 }
 
 func (v *varnishPod) sample(requests int) load.Result {
@@ -221,7 +236,7 @@ func (v *varnishPod) awaitServing(backends ...*backend) {
 	v.t.Helper()
 	var want []string
 	for _, b := range backends {
-		want = append(want, b.Name)
+		want = append(want, b.Name())
 	}
 	slices.Sort(want)
 	Eventually(v.t, func() error {

@@ -84,6 +84,10 @@ func (s *site) editVCL(edit func(*corev1.ConfigMap)) string {
 	return Must(configMaps.Update(s.t.Context(), configMap, metav1.UpdateOptions{}))(s.t).ResourceVersion
 }
 
+func (s *site) setVCL(files map[string]string) string {
+	return s.editVCL(func(configMap *corev1.ConfigMap) { configMap.Data = files })
+}
+
 // appendVCL adds text to the entrypoint.
 func (s *site) appendVCL(text string) string {
 	return s.editVCL(func(configMap *corev1.ConfigMap) { configMap.Data[entrypoint] += text })
@@ -91,6 +95,11 @@ func (s *site) appendVCL(text string) string {
 
 func (s *site) patchSpec(spec string) {
 	Must(c.Zonewise.VarnishV1alpha1().VarnishClusters(s.namespace).Patch(s.t.Context(), clusterName, types.MergePatchType, []byte(`{"spec":`+spec+`}`), metav1.PatchOptions{}))(s.t)
+}
+
+func setZone(t *testing.T, node, zone string) {
+	patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:%q}}}`, corev1.LabelTopologyZone, zone)
+	Must(c.Kube.CoreV1().Nodes().Patch(t.Context(), node, types.MergePatchType, patch, metav1.PatchOptions{}))(t)
 }
 
 // awaitEvent waits for a Warning on the VarnishCluster.

@@ -70,9 +70,7 @@ func TestStartsWithoutBackendsBesideAnyVarnishd(t *testing.T) {
 			if got := v.get("/liveness").status; got != http.StatusOK {
 				t.Errorf("with a backend /liveness gives %d", got)
 			}
-			if list := v.admin("vcl.list"); strings.Contains(list, "available") {
-				t.Errorf("old VCLs are left:\n%s", list)
-			}
+			v.awaitOneVCL()
 		})
 	}
 }
@@ -338,12 +336,7 @@ func TestDefaultVCLRetriesOnAnotherBackend(t *testing.T) {
 		t.Errorf("a POST was retried: %d %q", r.status, r.body)
 	}
 	// One failure for each request shows that no retry went back to the dead backend.
-	Eventually(t, func() error {
-		if page := Must(v.page(v1alpha1.ExporterPort, "/metrics"))(t).body; !strings.Contains(page, "varnish_main_backend_fail 61\n") {
-			return fmt.Errorf("want 61 failed connections, have %s", strings.Fields(page[strings.LastIndex(page, "varnish_main_backend_fail "):])[1])
-		}
-		return nil
-	})
+	v.awaitMetric("varnish_main_backend_fail", 61)
 }
 
 func TestShardedExample(t *testing.T) {
@@ -376,12 +369,7 @@ func TestShardedExample(t *testing.T) {
 			pods[2].Kill()
 			time.Sleep(200 * time.Millisecond) // requests meet the dead pod before Kubernetes notices
 			pods[2].setReady(false)
-			Eventually(t, func() error {
-				if list := pods[0].admin("backend.list", "*"+pods[2].name); !strings.Contains(list, "sick") {
-					return fmt.Errorf("the dead pod is not marked:\n%s", list)
-				}
-				return nil
-			})
+			pods[0].awaitMarkedSick(pods[2].name)
 		})
 	})
 }
