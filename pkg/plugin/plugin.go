@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"slices"
 
@@ -15,6 +16,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
 	"sigs.k8s.io/yaml"
 
 	"github.com/zonewise/zonewise/pkg/generated/clientset/versioned"
@@ -62,6 +64,9 @@ func NewCommand(streams genericiooptions.IOStreams) *cobra.Command {
 
 	flags := root.PersistentFlags()
 	s.flags.AddFlags(flags)
+	var logFlags flag.FlagSet
+	klog.InitFlags(&logFlags)
+	flags.AddGoFlag(logFlags.Lookup("v")) // as in kubectl, -v=6 logs each request
 	flags.VisitAll(hideRareFlag)
 	flags.StringVarP(&s.format, "output", "o", "text", "Output format: text, json or yaml")
 	root.AddCommand(s.explainCommand(), s.zonesCommand(), s.vclCommand(), s.purgeCommand())

@@ -9,6 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	couchbasev1alpha1 "github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/backends"
@@ -53,6 +55,12 @@ func (s *session) zonesCommand() *cobra.Command {
 func (s *session) zones(ctx context.Context, _ []string) (report, error) {
 	if *s.flags.Namespace == "" {
 		s.namespace = ""
+	}
+	if s.namespace != "" {
+		// A mistyped namespace would look like one that no outage can hurt. Not everyone may check.
+		if _, err := s.kube.CoreV1().Namespaces().Get(ctx, s.namespace, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+			return nil, err
+		}
 	}
 	nodes, err := s.readNodes(ctx)
 	if err != nil {

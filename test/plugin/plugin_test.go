@@ -3,6 +3,7 @@ package plugin_test
 import (
 	"encoding/json"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -87,6 +88,7 @@ func TestMistakesExitWithTheirCause(t *testing.T) {
 		"explain vc/new --as nobody":    `read nodes: nodes is forbidden: User "nobody"`,
 		"zones --without-zone Zone-A":   "the zones are zone-a, zone-b, zone-c",
 		"zones --without-zone=":         "the zone is empty",
+		"zones -n shpo":                 `namespaces "shpo" not found`,
 		"vcl new":                       `configmaps "vcl" not found`,
 		"vcl web -n shop --pod nginx-0": "is not among the cluster's running pods (web-varnish-0,",
 		"vcl web -n shop -f none.vcl":   "--filename: open none.vcl",
@@ -172,5 +174,39 @@ func TestCompletionThroughKubectl(t *testing.T) {
 	}
 	if r := execute(t, cluster.Tool("kubectl"), "zonewise", "zones", "--context", "zonewise"); r.exit != 0 || !strings.Contains(r.stdout, "zone-a") {
 		t.Errorf("through kubectl, got %+v", r)
+	}
+}
+
+// The rules are those that docs/plugin.md lists. None of them writes.
+func TestDocumentedPermissionsSuffice(t *testing.T) {
+	t.Parallel()
+	cluster.Must(c.Kubectl(t.Context(), "", "apply", "-f", "test/plugin/testdata/reader.yaml"))(t)
+	for _, line := range []string{
+		"explain vc/web", "explain zcb/orders", "explain deploy/checkout", "zones --without-zone zone-a", "vcl web",
+	} {
+		line += " -n shop"
+		cluster.Eventually(t, func() error {
+			if r := run(t, line+" --as reader"); r.stdout != succeed(t, line) {
+				return fmt.Errorf("%s gives a reader %+v", line, r)
+			}
+			return nil
+		})
+	}
+}
+
+func TestVerbosityLogsRequests(t *testing.T) {
+	t.Parallel()
+	if r := run(t, "zones -v=6"); r.exit != 0 || !strings.Contains(r.stderr, "/api/v1/nodes") {
+		t.Errorf("got %+v", r)
+	}
+}
+
+func TestSlowCommandShowsProgress(t *testing.T) {
+	t.Parallel()
+	silent := cluster.Must(net.Listen("tcp", "127.0.0.1:0"))(t)
+	defer silent.Close()
+	r := run(t, "zones --request-timeout=3s --server https://"+silent.Addr().String())
+	if r.exit != 1 || strings.Count(r.stderr, "Working: ") != 1 {
+		t.Errorf("got %+v", r)
 	}
 }
