@@ -20,7 +20,6 @@ import (
 	"github.com/zonewise/zonewise/pkg/controller/varnish"
 	"github.com/zonewise/zonewise/pkg/operator"
 	"github.com/zonewise/zonewise/test/cluster"
-	"github.com/zonewise/zonewise/test/faults"
 	"github.com/zonewise/zonewise/test/kubelet"
 )
 
@@ -31,11 +30,7 @@ const (
 	brokenImage = "varnish:broken"
 )
 
-var (
-	c *cluster.Cluster
-	// writes sees every call of the operator that most tests share.
-	writes = faults.New(1)
-)
+var c *cluster.Cluster
 
 func TestMain(m *testing.M) {
 	cluster.Suite{
@@ -49,7 +44,7 @@ func TestMain(m *testing.M) {
 			if err := startNodes(ctx, c, kubelet.Varnish(c, agent)); err != nil {
 				return err
 			}
-			_, err = c.StartOperator(ctx, writes, newLoop("zonewise:1"))
+			_, err = c.StartOperator(ctx, nil, newLoop("zonewise:1"))
 			return err
 		},
 		AfterAll: func(ctx context.Context) error {

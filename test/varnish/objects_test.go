@@ -46,7 +46,11 @@ func (f fixture) awaitLabelled(vc *v1alpha1.VarnishCluster, team string) (object
 	var want string
 	for object, component := range f.dependents() {
 		objects = append(objects, object)
-		want += fmt.Sprintf(`{"team":%q,"varnish-component":%q,"varnish-owner":"web","varnish-uid":%q}`+"\n", team, component, vc.UID)
+		want += "{"
+		if component == "grafana-dashboard" {
+			want += `"grafana_dashboard":"1",`
+		}
+		want += fmt.Sprintf(`"team":%q,"varnish-component":%q,"varnish-owner":"web","varnish-uid":%q}`+"\n", team, component, vc.UID)
 	}
 	cluster.Eventually(f, func() error {
 		got, err := f.tryKubectl("", slices.Concat([]string{"get", "-o", `jsonpath={range .items[*]}{.metadata.labels}{"\n"}{end}`}, objects)...)

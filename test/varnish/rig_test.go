@@ -43,14 +43,18 @@ func TestWithAnOperatorOfTheirOwn(t *testing.T) {
 		{"missed", missedEventsAreMadeUp},
 		{"walk", specWalksEndWhereAFreshCreateWould},
 		{"neighbours", neighboursCauseNoHotLoop},
+		{"leaders", leadersRestartEachPodOnce},
 	} {
-		t.Run(test.name, func(t *testing.T) {
+		passed := t.Run(test.name, func(t *testing.T) {
 			seed := faults.Seed(t)
 			r := &rig{fixture: fixtureOn(t, own), seed: seed, faults: faults.New(seed), stop: func() {}}
 			t.Cleanup(func() { r.stop() })
 			test.run(r)
 			r.reset()
 		})
+		if !passed {
+			return // its leftovers would fail the rest
+		}
 	}
 }
 

@@ -53,10 +53,10 @@ func TestExampleServesTraffic(t *testing.T) {
 	}
 	setVCL("vcl 4.1;\n\nnonsense;\n")
 	f.awaitReason(v1alpha1.ConditionReady, "VCLError")
-	wantText(t, f.kubectl("describe", "vc/web"), "entrypoint.vcl", "ine 3", "0 latest / 1 outdated")
+	wantText(t, f.kubectl("describe", "vc/web"), "entrypoint.vcl:3", "0 latest / 1 outdated")
 
-	f.kubectl("rollout", "restart", "deployment/nginx")
-	f.kubectl("rollout", "status", "deployment/nginx")
+	f.kubectl("scale", "deployment/nginx", "--replicas=9")
+	f.awaitField("vc/web", "{.status.backends}", "9")
 	setVCL(entrypoint + "\n# mended\n")
 	f.awaitReason(v1alpha1.ConditionVCLCurrent, "VCLCurrent")
 

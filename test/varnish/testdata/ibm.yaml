@@ -60,7 +60,7 @@ items:
       name: web-varnish-rolebinding
       labels: {<<: *pod, varnish-component: rolebinding}
       ownerReferences: *owner
-    roleRef: {kind: Role, name: web-varnish-role}
+    roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: web-varnish-role}
     subjects: &account [{kind: ServiceAccount, name: web-varnish-serviceaccount, namespace: NAMESPACE}]
   - apiVersion: rbac.authorization.k8s.io/v1
     kind: ClusterRole
@@ -79,5 +79,5 @@ items:
       name: web-varnish-clusterrolebinding-NAMESPACE
       labels: {<<: *pod, varnish-component: clusterrolebinding}
       annotations: *cluster
-    roleRef: {kind: ClusterRole, name: web-varnish-clusterrole-NAMESPACE}
+    roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: web-varnish-clusterrole-NAMESPACE}
     subjects: *account
