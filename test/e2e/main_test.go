@@ -26,6 +26,8 @@ var (
 	varnishImage = flag.String("varnish-image", "", "a stock Varnish image; the default is the operator's")
 	powerOff     = flag.String("power-off", "", "command that cuts the power of the node named after it; required")
 	powerOn      = flag.String("power-on", "", "command that starts the node named after it; required")
+	apiOff       = flag.String("api-off", "", "command that makes the API server unreachable; required")
+	apiOn        = flag.String("api-on", "", "command that undoes -api-off; required")
 )
 
 // c reaches the cluster under test as its administrator.
@@ -42,7 +44,7 @@ func TestMain(m *testing.M) {
 
 // install follows docs/install.md: a kustomization that names the image, and one apply.
 func install(ctx context.Context) error {
-	for _, name := range []string{"cluster", "image", "test-image", "power-off", "power-on"} {
+	for _, name := range []string{"cluster", "image", "test-image", "power-off", "power-on", "api-off", "api-on"} {
 		if flag.Lookup(name).Value.String() == "" {
 			return fmt.Errorf("-%s is required: see docs/development.md", name)
 		}
@@ -67,7 +69,8 @@ func install(ctx context.Context) error {
 	name, tag := (*image)[:strings.LastIndex(*image, ":")], (*image)[strings.LastIndex(*image, ":")+1:]
 	kustomization := fmt.Sprintf("resources: [../../manifests]\nimages: [{name: zonewise, newName: %q, newTag: %q}]\n", name, tag)
 	if *varnishImage != "" {
-		kustomization += fmt.Sprintf("patches: [{target: {kind: Deployment}, patch: '[{op: add, path: /spec/template/spec/containers/0/args/-, value: \"--varnish-image=%s\"}]'}]\n", *varnishImage)
+		patch := fmt.Sprintf(`[{"op":"add","path":"/spec/template/spec/containers/0/args/-","value":"--varnish-image=%s"}]`, *varnishImage)
+		kustomization += fmt.Sprintf("patches: [{target: {kind: Deployment}, patch: %q}]\n", patch)
 	}
 	if err := os.WriteFile(filepath.Join(overlay, "kustomization.yaml"), []byte(kustomization), 0o600); err != nil {
 		return err

@@ -41,7 +41,7 @@ func sum(counts map[string]int) (total int) {
 // Options describes a run.
 type Options struct {
 	// URL returns the address of the next request.
-	URL func() string
+	URL func() string `json:"-"`
 	// Count ends the run after so many requests. With 0 it runs until its context ends.
 	Count int
 	// Pause is how long each client waits between requests.

@@ -1,52 +1,76 @@
 // Command toolbox is the backend and the client of the end-to-end tests, inside the cluster.
 //
-//	toolbox serve                answer on port 8080 with the pod's name
-//	toolbox load [flags] URL     send requests until -count or the end of stdin, and print JSON
+//	toolbox serve     answer on port 8080 with the pod's name
+//	toolbox client    send load on request: POST /NAME?url=URL starts a run with the load.Options
+//	                  in the body, and GET /NAME ends it and returns its load.Result
+//
+// A run needs no connection to whoever started it, so it lasts through an outage of the API server.
 package main
 
 import (
 	"context"
 	"encoding/json"
-	"flag"
 	"fmt"
-	"io"
 	"log"
 	"net/http"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/zonewise/zonewise/test/load"
 )
 
 func main() {
-	if len(os.Args) > 1 && os.Args[1] == "serve" {
-		server := &http.Server{Addr: ":8080", ReadHeaderTimeout: time.Minute, Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-			fmt.Fprintln(w, os.Getenv("HOSTNAME"))
-		})}
-		log.Fatal(server.ListenAndServe())
+	mux := http.NewServeMux()
+	switch {
+	case len(os.Args) == 2 && os.Args[1] == "serve":
+		mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, os.Getenv("HOSTNAME")) })
+	case len(os.Args) == 2 && os.Args[1] == "client":
+		c := &client{runs: map[string]func() load.Result{}}
+		mux.HandleFunc("POST /{name}", c.start)
+		mux.HandleFunc("GET /{name}", c.finish)
+	default:
+		log.Fatal("usage: toolbox serve | toolbox client")
 	}
-	if len(os.Args) < 3 || os.Args[1] != "load" {
-		log.Fatal("usage: toolbox serve | toolbox load [flags] URL")
+	server := &http.Server{Addr: ":8080", ReadHeaderTimeout: time.Minute, Handler: mux}
+	log.Fatal(server.ListenAndServe())
+}
+
+type client struct {
+	mu sync.Mutex
+	// runs holds, by name, the function that ends each run.
+	runs map[string]func() load.Result
+}
+
+func (c *client) start(w http.ResponseWriter, r *http.Request) {
+	url := r.URL.Query().Get("url")
+	options := load.Options{URL: func() string { return url }}
+	if err := json.NewDecoder(r.Body).Decode(&options); err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
 	}
-
-	flags := flag.NewFlagSet("load", flag.ExitOnError)
-	options := load.Options{URL: func() string { return flags.Arg(0) }}
-	flags.IntVar(&options.Count, "count", 0, "number of requests")
-	flags.DurationVar(&options.Pause, "pause", 0, "wait between one client's requests")
-	flags.BoolVar(&options.Cacheable, "cacheable", false, "send GETs")
-	flags.BoolVar(&options.Reconnect, "reconnect", false, "open a connection for each request")
-	_ = flags.Parse(os.Args[2:]) // exits on an error
-
 	ctx, stop := context.WithCancel(context.Background())
-	if options.Count == 0 {
-		go func() {
-			_, _ = io.Copy(io.Discard, os.Stdin)
+	done := make(chan load.Result, 1)
+	go func() { done <- load.Run(ctx, options) }()
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.runs[r.PathValue("name")] = sync.OnceValue(func() load.Result {
+		defer stop()
+		if options.Count == 0 {
 			stop()
-		}()
+		}
+		return <-done
+	})
+}
+
+func (c *client) finish(w http.ResponseWriter, r *http.Request) {
+	c.mu.Lock()
+	finish := c.runs[r.PathValue("name")]
+	c.mu.Unlock()
+	if finish == nil {
+		http.NotFound(w, r)
+		return
 	}
-	result := load.Run(ctx, options)
-	stop()
-	if err := json.NewEncoder(os.Stdout).Encode(result); err != nil {
-		log.Fatal(err)
-	}
+	_ = json.NewEncoder(w).Encode(finish()) // the test sees a broken reply
 }
