@@ -27,6 +27,7 @@ var scenarios = []scenario{
 	{"vpa", benchVPA},
 	{"vpa-crowded", benchVPACrowded},
 	{"vpa-flood", benchVPAFlood},
+	{"varnish", benchVarnish},
 	{"agent", benchAgent},
 	{"agent-large", benchAgentLarge},
 	{"agent-compile", benchCompile},
