@@ -9,3 +9,8 @@ resources:
   - rbac/varnish.yaml
   - rbac/vpa.yaml
   - operator.yaml
+# Name the image that you built and pushed: see docs/install.md.
+images:
+  - name: zonewise
+    newName: zonewise
+    newTag: dev

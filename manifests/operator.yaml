@@ -28,7 +28,6 @@ spec:
               app.kubernetes.io/name: zonewise
       containers:
         - name: zonewise
-          # Build the image and name your own registry: see docs/install.md.
           image: zonewise:dev
           args: [-v=2]
           env:
