@@ -17,7 +17,8 @@ import (
 // Annotations on a served VPA.
 const (
 	// MarkerKey and MarkerValue are vpa_butler's, so that either tool can take over from the other.
-	MarkerKey, MarkerValue = "managedBy", "vpa_butler"
+	MarkerKey   = "managedBy"
+	MarkerValue = "vpa_butler"
 	// AnnotationFlags holds Defaults.Args, so that a decision can be explained from outside.
 	AnnotationFlags = zonewisePrefix + "operator-flags"
 )

@@ -149,8 +149,8 @@ func (p *Plan) identify(in *Input) {
 		}
 	}
 	if !slices.ContainsFunc(p.Owners, func(owner metav1.OwnerReference) bool { return owner.UID == w.UID }) {
-		others := slices.DeleteFunc(slices.Clone(p.Owners), func(owner metav1.OwnerReference) bool { return Ref{owner.Kind, owner.Name} == w.Ref })
-		p.Owners = append(others, metav1.OwnerReference{APIVersion: w.APIVersion(), Kind: w.Kind, Name: w.Name, UID: w.UID})
+		p.Owners = slices.DeleteFunc(slices.Clone(p.Owners), func(owner metav1.OwnerReference) bool { return Ref{owner.Kind, owner.Name} == w.Ref })
+		p.Owners = append(p.Owners, metav1.OwnerReference{APIVersion: w.APIVersion(), Kind: w.Kind, Name: w.Name, UID: w.UID})
 	}
 }
 

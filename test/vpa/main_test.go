@@ -120,11 +120,11 @@ func (f *fixture) deployment(name string, edits ...func(*appsv1.Deployment)) *ap
 	return cluster.Must(c.Kube.AppsV1().Deployments(f.ns).Create(f.Context(), d, metav1.CreateOptions{}))(f)
 }
 
-func (f *fixture) statefulSet(name string, owners ...metav1.OwnerReference) *appsv1.StatefulSet {
+func (f *fixture) statefulSet(name string, owners ...metav1.OwnerReference) {
 	f.Helper()
 	s := &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Name: name, OwnerReferences: owners}}
 	s.Spec.Selector, s.Spec.Template = f.template(name)
-	return cluster.Must(c.Kube.AppsV1().StatefulSets(f.ns).Create(f.Context(), s, metav1.CreateOptions{}))(f)
+	cluster.Must(c.Kube.AppsV1().StatefulSets(f.ns).Create(f.Context(), s, metav1.CreateOptions{}))(f)
 }
 
 func (f *fixture) daemonSet(name string) {
