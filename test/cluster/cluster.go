@@ -164,7 +164,11 @@ func (c *Clients) InstallCRDs(ctx context.Context) error {
 	if _, err := c.Kubectl(ctx, "", "apply", "-f", "manifests/crds", "-f", vpa); err != nil {
 		return err
 	}
-	_, err = c.Kubectl(ctx, "", "wait", "--for=condition=Established", "--timeout=2m", "crd", "--all")
+	return c.awaitCRDs(ctx)
+}
+
+func (c *Clients) awaitCRDs(ctx context.Context) error {
+	_, err := c.Kubectl(ctx, "", "wait", "--for=condition=Established", "--timeout=2m", "crd", "--all")
 	return err
 }
 

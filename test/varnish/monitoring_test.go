@@ -4,19 +4,8 @@ import (
 	"testing"
 
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
+	"github.com/zonewise/zonewise/test/cluster"
 )
-
-const serviceMonitorCRD = `
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata: {name: servicemonitors.monitoring.coreos.com}
-spec:
-  group: monitoring.coreos.com
-  scope: Namespaced
-  names: {kind: ServiceMonitor, plural: servicemonitors}
-  versions:
-    - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
-`
 
 func TestMonitoringObjectsFollowTheSpecAndTheCRD(t *testing.T) {
 	f := newFixture(t)
@@ -30,7 +19,7 @@ func TestMonitoringObjectsFollowTheSpecAndTheCRD(t *testing.T) {
 	f.awaitReason(v1alpha1.ConditionMonitored, "ServiceMonitorCRDMissing")
 	elsewhere.awaitField(dashboard, "{.metadata.labels.grafana_dashboard}", "1")
 
-	f.apply(serviceMonitorCRD)
+	cluster.Check(t, f.InstallServiceMonitorCRD(t.Context()))
 	f.awaitReason(v1alpha1.ConditionMonitored, "Reconciled")
 	const endpoints = "{.spec.endpoints[*].port} {.spec.endpoints[0].interval} {.spec.namespaceSelector.matchNames[0]} {.spec.extra}"
 	elsewhere.awaitField(monitor, endpoints, "metrics ctrl-metrics 1m30s "+f.namespace+" ")

@@ -2,6 +2,7 @@
 rule_files: [../../../manifests/monitoring/alerts.yaml]
 tests:
   - name: a healthy operator with an unused loop and routine work
+    interval: 1m
     input_series:
       - {series: 'zonewise_loop_running{loop="varnish",pod="leader"}', values: 1+0x90}
       - {series: 'zonewise_loop_running{loop="varnish",pod="standby"}', values: 0+0x90}
@@ -16,12 +17,14 @@ tests:
       - {expr: ALERTS, eval_time: 80m, exp_samples: []}
 
   - name: no operator
+    interval: 1m
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 10m
         exp_samples: [{labels: '{alertname="ZonewiseDown"}', value: 1}]
 
   - name: everything else goes wrong
+    interval: 1m
     input_series:
       - {series: 'zonewise_loop_running{loop="varnish"}', values: 1+0x90}
       - {series: 'zonewise_loop_running{loop="vpa"}', values: 1+0x10 0+0x80}
