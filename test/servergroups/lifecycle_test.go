@@ -10,7 +10,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/klog/v2/ktesting"
 
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/membership"
@@ -41,45 +40,14 @@ func TestExample(t *testing.T) {
 		f.stop()
 		f.start()
 	})
-	visible := f.kubectl("get", "couchbaseclusters,events,pods", "-o", "yaml") + f.logger.GetSink().(ktesting.Underlier).GetBuffer().String()
+	visible := f.kubectl("get", "couchbaseclusters,events,pods", "-o", "yaml") + f.logged()
 	if strings.Contains(visible, admin.Credentials.Password) {
 		t.Error("the password is in a log, an Event, a pod or status")
 	}
 
-	series := func(want int) func() error {
-		return func() error {
-			count := 0
-			for _, family := range cluster.Must(f.operator.Metrics.Gather())(t) {
-				if strings.HasPrefix(family.GetName(), "zonewise_couchbase_") {
-					count += len(family.Metric)
-				}
-			}
-			if count != want {
-				return fmt.Errorf("%d series, want %d", count, want)
-			}
-			return nil
-		}
-	}
-	cluster.Eventually(t, series(1+5+1)) // the size, five cells of the grid, and Durable
+	f.awaitSeries(1 + 5 + 1) // the size, five cells of the grid, and Durable
 	f.remove()
-	cluster.Eventually(t, series(0))
-}
-
-// remove deletes the resource and waits for its pods to go.
-func (f *fixture) remove() {
-	f.Helper()
-	cluster.Check(f, f.clusters.Delete(f.Context(), f.name, metav1.DeleteOptions{}))
-	f.awaitPods(0)
-}
-
-func (f *fixture) awaitPods(want int) {
-	f.Helper()
-	cluster.Eventually(f, func() error {
-		if pods := f.pods(); len(pods) != want {
-			return fmt.Errorf("%d pods, want %d", len(pods), want)
-		}
-		return nil
-	})
+	f.awaitSeries(0)
 }
 
 func TestEachChangeTakesOneRebalance(t *testing.T) {
@@ -214,17 +182,6 @@ func TestPausedChangesNothing(t *testing.T) {
 	}
 	f.edit(func(s *spec) { s.Paused = false })
 	f.expectMembers(f.settle(), "db-0000", "db-0001", "db-0002", "db-0003")
-}
-
-func (f *fixture) awaitHealth(member string, want v1alpha1.MemberHealth) {
-	f.Helper()
-	cluster.Eventually(f, func() error {
-		members := f.get().Status.Members
-		if !slices.ContainsFunc(members, func(m v1alpha1.Member) bool { return m.Name == member && m.Health == want }) {
-			return fmt.Errorf("%s is not %s in %v", member, want, members)
-		}
-		return nil
-	})
 }
 
 func TestDataOutlivesTheResource(t *testing.T) {

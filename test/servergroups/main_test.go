@@ -3,6 +3,7 @@ package servergroups
 
 import (
 	"context"
+	"flag"
 	"testing"
 	"time"
 
@@ -26,6 +27,10 @@ var (
 )
 
 func TestMain(m *testing.M) {
+	// The tests mostly wait, so more of them fit side by side than there are cores.
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		panic(err)
+	}
 	cluster.Suite{
 		Options: cluster.Options{Controllers: true},
 		SetUp: func(ctx context.Context, started *cluster.Cluster) (err error) {

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/lru"
 
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/controller"
@@ -35,6 +36,7 @@ const (
 	ours = v1alpha1.LabelCluster + "," + v1alpha1.LabelManagedBy + "=" + v1alpha1.ManagedBy
 	// nodeBatching lets a burst of node changes cause one sync of each cluster.
 	nodeBatching = 200 * time.Millisecond
+	maxOverruled = 20_000
 )
 
 // Options are the loop's flags.
@@ -68,7 +70,7 @@ func Loop(options *Options) operator.Loop {
 		Run: func(ctx context.Context, env operator.Env, ready func()) error {
 			transport := couchbase.NewTransport()
 			defer transport.CloseIdleConnections()
-			c := &loop{Env: env, Options: *options, transport: env.Fence(transport)}
+			c := &loop{Env: env, Options: *options, transport: env.Fence(transport), overruled: lru.New(maxOverruled)}
 			c.runner = controller.NewRunner(controller.Config{Name: Name, Workers: workers, MaxBackoff: options.PollInterval, Sync: c.sync})
 			c.watch(ctx)
 
@@ -86,6 +88,8 @@ type loop struct {
 	Options
 	runner    *controller.Runner
 	transport http.RoundTripper
+	// overruled holds the attempts that a mutating webhook has shown to be futile.
+	overruled *lru.Cache
 
 	clusters *controller.Cache[*v1alpha1.CouchbaseCluster]
 	pods     *controller.Cache[*corev1.Pod]

@@ -62,7 +62,7 @@ func (p *pass) keepCredentials(ctx context.Context) (couchbase.Credentials, erro
 	case metav1.GetControllerOfNoCopy(secret) != nil && !metav1.IsControlledBy(secret, cluster):
 		err = &controller.NotOwnedError{Kind: "Secret", Name: cache.MetaObjectToName(secret)} // it is about to go with its owner
 	default:
-		_, _, err = patchMetadata(ctx, secrets, cluster, secret, generated)
+		_, _, err = patchMetadata(ctx, p, secrets, secret, generated)
 	}
 	if err != nil {
 		return couchbase.Credentials{}, fmt.Errorf("admin Secret: %w", err)

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
@@ -91,15 +92,40 @@ func (d dependent[T]) delete(ctx context.Context, live T, why string) error {
 }
 
 func (d dependent[T]) relabel(ctx context.Context, live, desired T) error {
-	patched, changed, err := patchMetadata(ctx, d.client, d.pass.Cluster, live, desired)
+	patched, changed, err := patchMetadata(ctx, d.pass, d.client, live, desired)
 	if changed {
 		d.cache.Wrote(patched)
 	}
 	return err
 }
 
+// attempt is one patch for one object.
+type attempt struct {
+	uid   types.UID
+	patch string
+}
+
 // patchMetadata gives live the labels, annotations and owner of desired, and keeps what others added.
-func patchMetadata[T controller.Object](ctx context.Context, client client[T], cluster *v1alpha1.CouchbaseCluster, live, desired T) (patched T, changed bool, err error) {
+func patchMetadata[T controller.Object](ctx context.Context, p *pass, client client[T], live, desired T) (patched T, changed bool, err error) {
+	patch := metadataPatch(p.Cluster, live, desired)
+	if patch == nil {
+		return live, false, nil
+	}
+	if _, futile := p.overruled.Get(attempt{live.GetUID(), string(patch)}); futile {
+		return live, false, nil
+	}
+	if patched, err = client.Patch(ctx, live.GetName(), types.StrategicMergePatchType, patch, patchOptions); err != nil {
+		return live, false, staleIfGone(fmt.Errorf("update the metadata of %s: %w", live.GetName(), err))
+	}
+	if rest := metadataPatch(p.Cluster, patched, desired); rest != nil {
+		p.overruled.Add(attempt{patched.GetUID(), string(rest)}, nil)
+	}
+	klog.FromContext(ctx).V(2).Info("Updated a child's labels, annotations or owner", "child", klog.KObj(live))
+	return patched, true, nil
+}
+
+// metadataPatch returns nil if nothing differs. The patch applies only to this version of live.
+func metadataPatch(cluster *v1alpha1.CouchbaseCluster, live, desired metav1.Object) []byte {
 	before := metav1.ObjectMeta{Labels: live.GetLabels(), Annotations: live.GetAnnotations(), OwnerReferences: live.GetOwnerReferences()}
 	kept := maps.Clone(before.Labels)
 	for key := range strings.SplitSeq(before.Annotations[annotationLabels], ",") {
@@ -112,22 +138,17 @@ func patchMetadata[T controller.Object](ctx context.Context, client client[T], c
 	}
 	if metav1.IsControlledBy(live, cluster) != metav1.IsControlledBy(desired, cluster) {
 		others := slices.DeleteFunc(slices.Clone(before.OwnerReferences), func(ref metav1.OwnerReference) bool { return ref.UID == cluster.UID })
-		after.OwnerReferences = append(others, desired.GetOwnerReferences()...)
+		after.OwnerReferences = slices.Concat(others, desired.GetOwnerReferences())
 	}
 	if equality.Semantic.DeepEqual(before, after) {
-		return live, false, nil
+		return nil
 	}
 
-	after.ResourceVersion = live.GetResourceVersion() // so the patch applies only to what we saw
+	after.ResourceVersion = live.GetResourceVersion()
+	// Metadata always encodes, and always has a difference that a patch can express.
 	from, _ := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: before})
 	to, _ := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: after})
 	patch, err := strategicpatch.CreateTwoWayMergePatch(from, to, metav1.PartialObjectMetadata{})
-	if err == nil {
-		patched, err = client.Patch(ctx, live.GetName(), types.StrategicMergePatchType, patch, patchOptions)
-	}
-	if err != nil {
-		return live, false, staleIfGone(fmt.Errorf("update the metadata of %s: %w", live.GetName(), err))
-	}
-	klog.FromContext(ctx).V(2).Info("Updated a child's labels, annotations or owner", "child", klog.KObj(live))
-	return patched, true, nil
+	utilruntime.Must(err)
+	return patch
 }

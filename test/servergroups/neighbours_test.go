@@ -1,0 +1,86 @@
+package servergroups
+
+import (
+	"testing"
+	"time"
+
+	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
+	"github.com/zonewise/zonewise/test/cluster"
+)
+
+// expectBackOff waits for the retries to slow down, and fails on a hot loop.
+func (f *fixture) expectBackOff(writesPerTry int) {
+	f.Helper()
+	cluster.Check(f, f.injector.AwaitQuiet(pollInterval/2))
+	before, start := len(f.injector.Writes()), time.Now()
+	time.Sleep(quiet)
+	writes := f.injector.Writes()[before:]
+	if tries := 2 * int(time.Since(start)/pollInterval+1); len(writes) > tries*writesPerTry {
+		f.Errorf("a hot loop: %v", writes)
+	}
+}
+
+func TestMutatingWebhookCausesNoLoop(t *testing.T) {
+	t.Parallel()
+	const overrule = `{"op": "add", "path": "/metadata/labels/team", "value": "theirs"}`
+	for resource, patch := range map[string]string{
+		"pods":     `[` + overrule + `, {"op": "add", "path": "/metadata/annotations/injected", "value": "true"}]`,
+		"services": `[` + overrule + `, {"op": "add", "path": "/spec/ports/0/appProtocol", "value": "http"}]`,
+	} {
+		t.Run(resource, func(t *testing.T) {
+			f := newFixture(t)
+			c.MutateObjects(t, f.namespace, resource, patch)
+			s := ephemeral(zones, 1)
+			s.Servers[0].Pod.Metadata.Labels = map[string]string{"team": "ours"}
+			f.create(s)
+			f.settle()
+			f.awaitGet(resource, "{.items[0].metadata.labels.team}", "theirs")
+			f.expectNoWrites(func() {})
+		})
+	}
+}
+
+func TestQuotaShowsInStatus(t *testing.T) {
+	f := newFixture(t)
+	f.kubectl("create", "quota", "small", "--hard=pods=2")
+	f.awaitGet("quota/small", "{.status.hard.pods}", "2")
+	f.create(ephemeral(zones, 2))
+	f.settle()
+	f.resize(3)
+	f.awaitCondition(v1alpha1.ConditionReady, "Refused", "db-0002", "exceeded quota")
+	f.expectBackOff(1)
+	f.kubectl("delete", "quota", "small")
+	f.expectMembers(f.settle(), "db-0000", "db-0001", "db-0002")
+}
+
+func TestTakenNamesAreLeftAlone(t *testing.T) {
+	f := newFixture(t)
+	f.kubectl("create", "service", "externalname", "db", "--external-name=db.example.com")
+	f.kubectl("run", "db-0001", "--image=theirs", `--overrides={"spec":{"nodeName":"a"}}`)
+	theirs := func() string {
+		return f.kubectl("get", "service/db", "pod/db-0001", "-o", "jsonpath={.items[*].metadata['uid','labels']}")
+	}
+	before := theirs()
+	f.create(ephemeral(zones, 2))
+	f.awaitCondition(v1alpha1.ConditionReady, "NameTaken", "Service", "and 1 more")
+	f.expectBackOff(1)
+	expect(t, "their objects", theirs(), before)
+	// Couchbase would send the password to wherever their Service points.
+	expect(t, "initialisations", f.site.Calls(inits), 0)
+
+	f.kubectl("delete", "service/db", "pod/db-0001")
+	f.expectMembers(f.settle(), "db-0000", "db-0001")
+}
+
+func TestTerminatingNamespace(t *testing.T) {
+	f := newFixture(t)
+	f.create(durable(zones, 2))
+	f.settle()
+	f.kubectl("patch", "couchbasecluster", "db", "--type=merge", "-p", `{"metadata":{"finalizers":["example.com/slow"]}}`)
+	f.kubectl("delete", "namespace", f.namespace, "--wait=false")
+	f.awaitPods(0)
+	f.awaitGet("pvc,services", "{.items[*].metadata.name}", "")
+	f.expectNoWrites(func() {})
+	expect(t, "pods created", f.podsCreated.Load(), 2)
+	f.kubectl("patch", "couchbasecluster", "db", "--type=merge", "-p", `{"metadata":{"finalizers":null}}`)
+}
