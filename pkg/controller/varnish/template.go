@@ -18,7 +18,7 @@ const (
 	varnishContainer = "varnish"
 	agentContainer   = "varnish-controller"
 
-	agentBinary = "/zonewise/varnish-agent"
+	agentBinary = "/opt/zonewise/varnish-agent"
 	workDir     = "/var/lib/varnish/varnishd"
 	secretFile  = "/etc/varnish-secret/secret"
 
@@ -31,7 +31,7 @@ var (
 	vclMount    = corev1.VolumeMount{Name: "settings", MountPath: "/etc/varnish"}
 	secretMount = corev1.VolumeMount{Name: "secret", MountPath: "/etc/varnish-secret", ReadOnly: true}
 	purgeMount  = corev1.VolumeMount{Name: "zonewise-purge", MountPath: "/etc/varnish-purge", ReadOnly: true}
-	agentMount  = corev1.VolumeMount{Name: "zonewise-agent", MountPath: "/zonewise"}
+	agentMount  = corev1.VolumeMount{Name: "zonewise-agent", MountPath: "/opt/zonewise"}
 
 	agentFlags = []string{
 		"--listen-host=0.0.0.0",
