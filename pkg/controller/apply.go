@@ -15,6 +15,7 @@ import (
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/lru"
 )
 
 const (
@@ -23,6 +24,8 @@ const (
 
 	// appliedHashAnnotation tells a restarted operator what a child was last asked to be.
 	appliedHashAnnotation = "zonewise.io/applied-hash"
+
+	rememberedClashes = 1000
 )
 
 // Client is the part of a typed client that the applier calls.
@@ -64,8 +67,9 @@ func (e *NotOwnedError) Error() string {
 type Applier[T Object] struct {
 	Kind[T]
 
-	// clashes holds the names that were someone else's when last tried.
-	clashes sync.Map
+	// clashes holds the names that were someone else's when last tried. No event says when
+	// such a name stops to matter, so the oldest are dropped.
+	clashes *lru.Cache
 
 	mu sync.Mutex
 	// settled remembers, for each child, a state known to need no write.
@@ -81,7 +85,7 @@ type settlement struct {
 
 // NewApplier returns an applier, which tracks kind's cache until ctx ends.
 func NewApplier[T Object](ctx context.Context, kind Kind[T]) *Applier[T] {
-	a := &Applier[T]{Kind: kind, settled: map[cache.ObjectName]settlement{}}
+	a := &Applier[T]{Kind: kind, clashes: lru.New(rememberedClashes), settled: map[cache.ObjectName]settlement{}}
 	kind.Cache.OnChange(ctx, func(before, after T) {
 		var none T
 		if after == none {
@@ -105,7 +109,8 @@ func (a *Applier[T]) Apply(ctx context.Context, desired T) (T, error) {
 	if !found {
 		// The cache holds only labelled objects, so the name may be taken after all: by a child
 		// that lost its label, or by someone else. A known clash is not tried with a write again.
-		if _, clashed := a.clashes.LoadAndDelete(key); !clashed {
+		_, clashed := a.clashes.Get(key)
+		if a.clashes.Remove(key); !clashed {
 			if created, err := a.create(ctx, desired, "it was missing"); !apierrors.IsAlreadyExists(err) {
 				return created, err
 			}
@@ -118,7 +123,7 @@ func (a *Applier[T]) Apply(ctx context.Context, desired T) (T, error) {
 		}
 	}
 	if !a.Owned(live, desired) {
-		a.clashes.Store(key, true)
+		a.clashes.Add(key, true)
 		return none, &NotOwnedError{Kind: a.Name, Name: key}
 	}
 	if a.Immutable != nil && a.Immutable(live, desired) {

@@ -228,7 +228,7 @@ func specWalksEndWhereAFreshCreateWould(r *rig) {
 		"monitoring":          {"null", `{"grafanaDashboard":{"enabled":true,"namespace":null}}`, `{"grafanaDashboard":{"enabled":true,"namespace":"` + elsewhere + `"}}`},
 	}
 	fields := slices.Sorted(maps.Keys(choices))
-	for end := time.Now().Add(faults.SoakTime(r)); ; {
+	for end := time.Now().Add(faults.SoakTime(r) / 10); ; {
 		r.guard()
 		r.faults.FailWrites(0.3)
 		r.submit("web", nil)

@@ -2,7 +2,6 @@ package varnish
 
 import (
 	"errors"
-	"path/filepath"
 	"strings"
 	"syscall"
 
@@ -13,17 +12,10 @@ import (
 // leadersRestartEachPodOnce pauses the leader past its lease in the middle of a rollout. When
 // it wakes, its caches still show the old pods, and its timer for the next one has run out.
 func leadersRestartEachPodOnce(r *rig) {
-	binary := cluster.Must(cluster.Build(r.Context(), r.Dir, "./cmd/zonewise"))(r)
-	kubeconfig := cluster.Must(r.OperatorKubeconfig(r.Context()))(r)
-	start := func() *cluster.Process {
-		process := cluster.Must(cluster.StartProcess(filepath.Join(r.TempDir(), "log"), nil, binary, "--kubeconfig="+kubeconfig, "--controllers=varnish",
-			"--leader-elect-lease-duration=6s", "--metrics-bind-address=0", "--health-bind-address=0", "--varnish-image=varnish:1", "-v=2"))(r)
-		r.Cleanup(process.Kill)
-		return process
-	}
-	leader := start()
+	flags := []string{"--leader-elect-lease-duration=6s", "--metrics-bind-address=0"}
+	leader := r.startProcess(flags...)
 	r.create(withStrategy(v1alpha1.DelayedRollingUpdate, 2))
-	standby := start()
+	standby := r.startProcess(flags...)
 
 	r.setImage("varnish:2")
 	r.awaitImages("varnish:1", "varnish:1", "varnish:2")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"path"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -43,6 +44,7 @@ func TestWithAnOperatorOfTheirOwn(t *testing.T) {
 		{"missed", missedEventsAreMadeUp},
 		{"walk", specWalksEndWhereAFreshCreateWould},
 		{"neighbours", neighboursCauseNoHotLoop},
+		{"churn", churnLeavesNothingBehind},
 		{"leaders", leadersRestartEachPodOnce},
 	} {
 		passed := t.Run(test.name, func(t *testing.T) {
@@ -86,6 +88,17 @@ func (r *rig) launch(agentImage string) error {
 		r.stop = func() { _ = operator.Stop() } // a crashed operator may end with the injected error
 	}
 	return err
+}
+
+// startProcess runs the operator's binary, for the tests that signal or measure it.
+func (r *rig) startProcess(args ...string) *cluster.Process {
+	r.Helper()
+	binary := cluster.Must(cluster.Build(r.Context(), r.Dir, "./cmd/zonewise"))(r)
+	kubeconfig := cluster.Must(r.OperatorKubeconfig(r.Context()))(r)
+	args = append(args, "--kubeconfig="+kubeconfig, "--controllers=varnish", "--health-bind-address=0", "--varnish-image=varnish:1", "-v=2")
+	process := cluster.Must(cluster.StartProcess(filepath.Join(r.TempDir(), "log"), nil, binary, args...))(r)
+	r.Cleanup(process.Kill)
+	return process
 }
 
 // reset deletes web, and waits until nothing is left of it.
