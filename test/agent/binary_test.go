@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
-	. "github.com/zonewise/zonewise/test/cluster" //nolint:revive,staticcheck // Must and Check read best bare
+	. "github.com/zonewise/zonewise/test/cluster" //nolint:revive // Must and Check read best bare
 	"github.com/zonewise/zonewise/test/load"
 )
 

@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
-	. "github.com/zonewise/zonewise/test/cluster" //nolint:revive,staticcheck // Must and Check read best bare
+	. "github.com/zonewise/zonewise/test/cluster" //nolint:revive // Must and Check read best bare
 	"github.com/zonewise/zonewise/test/faults"
 )
 

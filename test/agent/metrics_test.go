@@ -19,7 +19,7 @@ import (
 
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/dashboard"
-	. "github.com/zonewise/zonewise/test/cluster" //nolint:revive,staticcheck // Must and Check read best bare
+	. "github.com/zonewise/zonewise/test/cluster" //nolint:revive // Must and Check read best bare
 )
 
 // series returns each series of both metrics ports with its value.

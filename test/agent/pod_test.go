@@ -25,7 +25,7 @@ import (
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/controller/agent"
 	"github.com/zonewise/zonewise/test/agent/rig"
-	. "github.com/zonewise/zonewise/test/cluster" //nolint:revive,staticcheck // Must and Check read best bare
+	. "github.com/zonewise/zonewise/test/cluster" //nolint:revive // Must and Check read best bare
 	"github.com/zonewise/zonewise/test/faults"
 	"github.com/zonewise/zonewise/test/load"
 )
@@ -189,7 +189,7 @@ func (v *varnishPod) awaitAnnotation(key, pattern string) {
 }
 
 // awaitListing waits until the output of a command passes a test.
-func (v *varnishPod) awaitListing(want string, ok func(listing string) bool, command string, args ...string) {
+func (v *varnishPod) awaitListing(want string, ok func(listing string) bool, command string) {
 	v.t.Helper()
 	Eventually(v.t, func() error {
 		client, err := v.Dial(v.t.Context())
@@ -197,7 +197,7 @@ func (v *varnishPod) awaitListing(want string, ok func(listing string) bool, com
 			return err
 		}
 		defer client.Close()
-		listing, err := client.Do(v.t.Context(), command, args...)
+		listing, err := client.Do(v.t.Context(), command)
 		if err == nil && !ok(listing) {
 			err = fmt.Errorf("want %s, have:\n%s", want, listing)
 		}
@@ -250,12 +250,12 @@ func (v *varnishPod) awaitServing(backends ...*backend) {
 
 // underLoad fails the test if one request fails during change. The requests are POSTs on
 // kept-alive connections, so no retry hides a failure.
-func (v *varnishPod) underLoad(change func()) load.Result {
+func (v *varnishPod) underLoad(change func()) {
 	v.t.Helper()
-	return underLoad(v.t, load.Options{URL: func() string { return v.URL("/") }}, change)
+	underLoad(v.t, load.Options{URL: func() string { return v.URL("/") }}, change)
 }
 
-func underLoad(t *testing.T, options load.Options, change func()) load.Result {
+func underLoad(t *testing.T, options load.Options, change func()) {
 	t.Helper()
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
@@ -268,5 +268,4 @@ func underLoad(t *testing.T, options load.Options, change func()) load.Result {
 	if result.Failed() > 0 || result.Succeeded() == 0 {
 		t.Errorf("%d requests succeeded, and these failed: %v", result.Succeeded(), result.Failures)
 	}
-	return result
 }

@@ -12,7 +12,7 @@ import (
 
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/purge"
-	. "github.com/zonewise/zonewise/test/cluster" //nolint:revive,staticcheck // Must and Check read best bare
+	. "github.com/zonewise/zonewise/test/cluster" //nolint:revive // Must and Check read best bare
 )
 
 const purgeToken = "the-token"

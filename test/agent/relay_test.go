@@ -5,7 +5,7 @@ import (
 	"net"
 	"testing"
 
-	. "github.com/zonewise/zonewise/test/cluster" //nolint:revive,staticcheck // Must and Check read best bare
+	. "github.com/zonewise/zonewise/test/cluster" //nolint:revive // Must and Check read best bare
 )
 
 // relay joins each connection to the address that target names at that moment, as a Service
