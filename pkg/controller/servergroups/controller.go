@@ -30,6 +30,8 @@ const (
 	Name = "servergroups"
 
 	workers = 8
+	// parallelRequests bounds the requests for single members, of all clusters together.
+	parallelRequests = 24
 	// clusterIndex finds pods and claims by the namespace and name of their cluster.
 	clusterIndex = "cluster"
 	// ours selects the dependents of all clusters. Nothing else is cached.
@@ -70,7 +72,10 @@ func Loop(options *Options) operator.Loop {
 		Run: func(ctx context.Context, env operator.Env, ready func()) error {
 			transport := couchbase.NewTransport()
 			defer transport.CloseIdleConnections()
-			c := &loop{Env: env, Options: *options, transport: env.Fence(transport), overruled: lru.New(maxOverruled)}
+			c := &loop{
+				Env: env, Options: *options, transport: env.Fence(transport),
+				requests: make(chan struct{}, parallelRequests), overruled: lru.New(maxOverruled),
+			}
 			c.runner = controller.NewRunner(controller.Config{Name: Name, Workers: workers, MaxBackoff: options.PollInterval, Sync: c.sync})
 			c.watch(ctx)
 
@@ -88,6 +93,7 @@ type loop struct {
 	Options
 	runner    *controller.Runner
 	transport http.RoundTripper
+	requests  chan struct{}
 	// overruled holds the attempts that a mutating webhook has shown to be futile.
 	overruled *lru.Cache
 

@@ -49,7 +49,9 @@ func (d dependent[T]) create(ctx context.Context, desired T) error {
 	if err := d.pass.confirm(); err != nil {
 		return err
 	}
-	created, err := d.client.Create(ctx, desired, createOptions)
+	// The API server warns of the older zone label in every pod's pin, which nobody can act on.
+	quietly := klog.NewContext(ctx, klog.FromContext(ctx).V(4))
+	created, err := d.client.Create(quietly, desired, createOptions)
 	if apierrors.IsAlreadyExists(err) {
 		return d.reclaim(ctx, desired)
 	}

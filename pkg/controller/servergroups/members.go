@@ -3,8 +3,8 @@ package servergroups
 import (
 	"context"
 	"fmt"
+	"sync"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -14,26 +14,24 @@ import (
 	"github.com/zonewise/zonewise/pkg/membership"
 )
 
-// parallelRequests bounds one cluster's concurrent requests to the API server.
-const parallelRequests = 8
-
-func inParallel(count int, do func(i int)) {
-	var group errgroup.Group
-	group.SetLimit(parallelRequests)
+// inParallel makes requests of the API server, within the bound that all clusters share.
+func (c *loop) inParallel(count int, do func(i int)) {
+	var running sync.WaitGroup
 	for i := range count {
-		group.Go(func() error {
+		c.requests <- struct{}{}
+		running.Go(func() {
+			defer func() { <-c.requests }()
 			do(i)
-			return nil
 		})
 	}
-	_ = group.Wait() // none fails
+	running.Wait()
 }
 
 // forEachMember runs keep for all members side by side, and returns each one's result.
 func (p *pass) forEachMember(ctx context.Context, keep func(context.Context, *v1alpha1.Member) error) []error {
 	roster := p.Cluster.Status.Members
 	results := make([]error, len(roster))
-	inParallel(len(roster), func(i int) { results[i] = keep(ctx, &roster[i]) })
+	p.inParallel(len(roster), func(i int) { results[i] = keep(ctx, &roster[i]) })
 	return results
 }
 

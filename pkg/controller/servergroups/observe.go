@@ -98,7 +98,7 @@ func hasQuorum(a account) bool { return a.server != nil && a.server.Pool.HasQuor
 // askAll asks members side by side, and returns the first account with a quorum, or else any.
 func (p *pass) askAll(ctx context.Context, members []string, best account) account {
 	accounts := make([]account, len(members))
-	inParallel(len(members), func(i int) { accounts[i].client, accounts[i].Err = p.dial(ctx, members[i]) })
+	p.inParallel(len(members), func(i int) { accounts[i].client, accounts[i].Err = p.dial(ctx, members[i]) })
 	talk(ctx, func() {
 		var asking sync.WaitGroup
 		for i, member := range members {
