@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"sync/atomic"
 	"time"
 
@@ -27,11 +28,15 @@ const (
 	couchbaseNamespace = "default"
 	couchbasePods      = 9
 	couchbaseIdleTime  = 70 * time.Second
+	// maxSimulated is how many clusters get servers. Each server holds several open files.
+	maxSimulated = 200
 )
 
 // couchbaseRun is one contender's control plane, with its CouchbaseClusters and nothing of theirs yet.
 type couchbaseRun struct {
 	*cluster.Cluster
+	// operator has the operator's account and encoding, so that the floor pays for the same checks.
+	operator *cluster.Clients
 	clusters map[string]*v1alpha1.CouchbaseCluster
 	pods     *atomic.Int64
 }
@@ -57,8 +62,8 @@ func benchCouchbase(ctx context.Context, b *bench) error {
 		return err
 	}
 	err = b.withCouchbaseClusters(ctx, func(ctx context.Context, r *couchbaseRun) error {
-		floor, err := r.floor(ctx, written)
-		figures[0].floor = &floor
+		seconds, serverCPU, err := r.timeUntilPodsExist(ctx, r.floor(ctx, written))
+		figures[0].floor, figures[1].floor = &seconds, &serverCPU
 		return err
 	})
 	if err != nil {
@@ -104,10 +109,18 @@ func (b *bench) withCouchbaseClusters(ctx context.Context, measure func(context.
 		r.clusters[resource.Name] = resource
 	}
 
-	// The floor speaks protobuf, as the operator does.
-	config := rest.CopyConfig(c.Config)
-	config.ContentType = runtime.ContentTypeProtobuf
-	c.Kube = kubernetes.NewForConfigOrDie(config)
+	kubeconfig, err := c.OperatorKubeconfig(ctx)
+	if err != nil {
+		return err
+	}
+	if r.operator, err = cluster.Connect(kubeconfig); err != nil {
+		return err
+	}
+	for _, clients := range []*cluster.Clients{c.Clients, r.operator} {
+		config := rest.CopyConfig(clients.Config)
+		config.ContentType, config.WarningHandler = runtime.ContentTypeProtobuf, rest.NoWarnings{}
+		clients.Kube = kubernetes.NewForConfigOrDie(config)
+	}
 	r.pods = countMatching(ctx, &corev1.Pod{}, controller.Source[*corev1.Pod]{Client: c.Kube.CoreV1().RESTClient(), Resource: "pods"}, func(*corev1.Pod) bool { return true })
 	return measure(ctx, r)
 }
@@ -140,14 +153,26 @@ func timeUntilCount(ctx context.Context, count *atomic.Int64, want int, act func
 	})
 }
 
+var serverCPUCounter = regexp.MustCompile(`(?m)^process_cpu_seconds_total (\S+)$`)
+
+func (r *couchbaseRun) timeUntilPodsExist(ctx context.Context, act func() error) (seconds, serverCPU float64, err error) {
+	readCPU := func() (float64, error) {
+		metrics, err := r.Kube.Discovery().RESTClient().Get().AbsPath("/metrics").DoRaw(ctx)
+		if err != nil {
+			return 0, err
+		}
+		return number(string(serverCPUCounter.FindSubmatch(metrics)[1])), nil
+	}
+	before, beforeErr := readCPU()
+	seconds, err = timeUntilCount(ctx, r.pods, couchbasePods*len(r.clusters), act)
+	after, afterErr := readCPU()
+	return seconds, after - before, errors.Join(beforeErr, err, afterErr)
+}
+
 func (r *couchbaseRun) measure(ctx context.Context, b *bench) (figures []figure, written couchbaseWrites, err error) {
 	fail := func(err error) ([]figure, couchbaseWrites, error) { return nil, written, err }
 	add := func(name, unit string, value float64) {
 		figures = append(figures, figure{name: name, unit: unit, ours: value})
-	}
-	kubeconfig, err := r.OperatorKubeconfig(ctx)
-	if err != nil {
-		return fail(err)
 	}
 	var process *cluster.Process
 	spent := func() (writes float64, used usage, err error) {
@@ -162,8 +187,8 @@ func (r *couchbaseRun) measure(ctx context.Context, b *bench) (figures []figure,
 		return fail(err)
 	}
 
-	seconds, err := timeUntilCount(ctx, r.pods, couchbasePods*len(r.clusters), func() (err error) {
-		process, err = b.startOperator(kubeconfig, "servergroups")
+	seconds, serverCPU, err := r.timeUntilPodsExist(ctx, func() (err error) {
+		process, err = b.startOperator(r.operator.Kubeconfig, "servergroups")
 		return err
 	})
 	if process != nil {
@@ -177,6 +202,7 @@ func (r *couchbaseRun) measure(ctx context.Context, b *bench) (figures []figure,
 		return fail(err)
 	}
 	add("start until all pods exist", "s", seconds)
+	add("the API server's CPU for that", "s", serverCPU)
 	add("writes for each cluster", "", (writes-otherWrites)/float64(len(r.clusters)))
 	add("CPU for that", "s", used.cpuSeconds)
 	add("peak memory for that", "MiB", used.peakMiB)
@@ -184,10 +210,12 @@ func (r *couchbaseRun) measure(ctx context.Context, b *bench) (figures []figure,
 		return fail(err)
 	}
 
-	if seconds, err = r.timeUntilReady(ctx, written.pods); err != nil {
+	// Pods are listed by name, so a cluster's are together.
+	running := written.pods[:couchbasePods*min(len(r.clusters), maxSimulated)]
+	if seconds, err = r.timeUntilReady(ctx, running); err != nil {
 		return fail(err)
 	}
-	add("pods start until every cluster is Ready", "s", seconds)
+	add(fmt.Sprintf("pods start until %d clusters are Ready", len(running)/couchbasePods), "s", seconds)
 	// Readiness gates and Events trail the status.
 	for last := -1.0; last != writes && err == nil; {
 		last = writes
@@ -221,7 +249,7 @@ func (r *couchbaseRun) timeUntilReady(ctx context.Context, pods []corev1.Pod) (f
 		return meta.IsStatusConditionTrue(c.Status.Conditions, v1alpha1.ConditionReady)
 	})
 
-	seconds, err := timeUntilCount(ctx, ready, len(r.clusters), func() error {
+	seconds, err := timeUntilCount(ctx, ready, len(pods)/couchbasePods, func() error {
 		return inParallel(ctx, len(pods), func(_ context.Context, i int) error {
 			pod, ip := pods[i].DeepCopy(), fmt.Sprintf("127.%d.%d.%d", subnet, 1+i/250, 1+i%250)
 			server := world.Start(couchbasesim.Machine{Host: r.clusters[pod.Spec.Subdomain].Host(pod.Name), Zone: pod.Labels[v1alpha1.LabelGroup], Disk: pod.Name})
@@ -247,25 +275,25 @@ func (r *couchbaseRun) readWrites(ctx context.Context) (couchbaseWrites, error) 
 	return couchbaseWrites{clusters.Items, secrets.Items, services.Items, budgets.Items, pods.Items}, nil
 }
 
-// floor sends the operator's writes again, with nothing to read, decide or wait for.
-func (r *couchbaseRun) floor(ctx context.Context, written couchbaseWrites) (float64, error) {
+// floor returns what sends the operator's writes again, with nothing to read, decide or wait for.
+func (r *couchbaseRun) floor(ctx context.Context, written couchbaseWrites) func() error {
 	var writes []func() error
 	for _, old := range written.clusters {
 		resource := r.clusters[old.Name]
 		resource.Status = old.Status
 		writes = append(writes, func() error {
-			_, err := r.Zonewise.CouchbaseV1alpha1().CouchbaseClusters(couchbaseNamespace).UpdateStatus(ctx, resource, metav1.UpdateOptions{})
+			_, err := r.operator.Zonewise.CouchbaseV1alpha1().CouchbaseClusters(couchbaseNamespace).UpdateStatus(ctx, resource, metav1.UpdateOptions{})
 			return err
 		})
 	}
-	core := r.Kube.CoreV1()
+	core := r.operator.Kube.CoreV1()
 	writes = appendCreates(ctx, writes, written.secrets, core.Secrets(couchbaseNamespace))
 	writes = appendCreates(ctx, writes, written.services, core.Services(couchbaseNamespace))
-	writes = appendCreates(ctx, writes, written.budgets, r.Kube.PolicyV1().PodDisruptionBudgets(couchbaseNamespace))
+	writes = appendCreates(ctx, writes, written.budgets, r.operator.Kube.PolicyV1().PodDisruptionBudgets(couchbaseNamespace))
 	writes = appendCreates(ctx, writes, written.pods, core.Pods(couchbaseNamespace))
-	return timeUntilCount(ctx, r.pods, len(written.pods), func() error {
+	return func() error {
 		return inParallel(ctx, len(writes), func(_ context.Context, i int) error { return writes[i]() })
-	})
+	}
 }
 
 // appendCreates adds a write for each object, which it strips of what the last server gave it.
