@@ -106,7 +106,7 @@ func TestFloodHoldsUpNoOtherLoopNorTheLease(t *testing.T) {
 	before := renewed()
 
 	others.create("services", "{metadata: {name: cache}, spec: {ports: [{port: 80}]}}") // the clash causes an Event
-	others.create("varnishclusters", varnishCluster)
+	others.varnishCluster()
 	others.create("couchbaseclusters", `{apiVersion: couchbase.zonewise.io/v1alpha1, kind: CouchbaseCluster, metadata: {name: db},
   spec: {servers: [{name: data, size: 1, services: [data]}]}}`)
 	others.expectWarning("VarnishCluster/cache", "NameClash", "cache")

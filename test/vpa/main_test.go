@@ -134,6 +134,15 @@ func (f *fixture) daemonSet(name string) {
 	cluster.Must(c.Kube.AppsV1().DaemonSets(f.ns).Create(f.Context(), d, metav1.CreateOptions{}))(f)
 }
 
+// varnishCluster creates one called cache, and returns the reference that its StatefulSet has.
+func (f *fixture) varnishCluster() metav1.OwnerReference {
+	f.Helper()
+	f.create("varnishclusters", `{apiVersion: caching.ibm.com/v1alpha1, kind: VarnishCluster, metadata: {name: cache},
+  spec: {vcl: {configMapName: vcl, entrypointFileName: entrypoint.vcl}, backend: {selector: {app: web}}, service: {port: 80}}}`)
+	vc := cluster.Must(c.Zonewise.VarnishV1alpha1().VarnishClusters(f.ns).Get(f.Context(), "cache", metav1.GetOptions{}))(f)
+	return metav1.OwnerReference{APIVersion: "caching.ibm.com/v1alpha1", Kind: "VarnishCluster", Name: vc.Name, UID: vc.UID, Controller: new(true)}
+}
+
 // custom creates a VPA without the marker.
 func (f *fixture) custom(name, apiVersion, kind, target string, edits ...func(*vpav1.VerticalPodAutoscaler)) *vpav1.VerticalPodAutoscaler {
 	f.Helper()
@@ -155,7 +164,7 @@ var apiPaths = map[string]string{
 	"deployments": "/apis/apps/v1", "statefulsets": "/apis/apps/v1", "daemonsets": "/apis/apps/v1",
 	"vpas": "/apis/autoscaling.k8s.io/v1", "varnishclusters": "/apis/caching.ibm.com/v1alpha1",
 	"horizontalpodautoscalers": "/apis/autoscaling/v2", "limitranges": "/api/v1",
-	"couchbaseclusters": "/apis/couchbase.zonewise.io/v1alpha1", "services": "/api/v1",
+	"couchbaseclusters": "/apis/couchbase.zonewise.io/v1alpha1", "services": "/api/v1", "resourcequotas": "/api/v1",
 }
 
 // path turns "deployments/web" into a URL in the fixture's namespace. One that starts with a slash stays.

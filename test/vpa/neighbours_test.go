@@ -1,18 +1,11 @@
 package vpa_test
 
 import (
-	"encoding/base64"
-	"encoding/json"
-	"encoding/pem"
 	"errors"
-	"fmt"
-	"net/http"
-	"net/http/httptest"
 	"slices"
 	"testing"
 	"time"
 
-	admissionv1 "k8s.io/api/admission/v1"
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -22,50 +15,9 @@ import (
 	"github.com/zonewise/zonewise/test/cluster"
 )
 
-const webhooks = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
-
-// admit sends each write of a VPA in the namespace through a webhook with a fixed answer.
-func (f *fixture) admit(answer admissionv1.AdmissionResponse) {
-	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		var review admissionv1.AdmissionReview
-		if err := json.NewDecoder(r.Body).Decode(&review); err != nil {
-			http.Error(w, err.Error(), http.StatusBadRequest)
-			return
-		}
-		review.Response = new(answer)
-		review.Response.UID = review.Request.UID
-		_ = json.NewEncoder(w).Encode(review) // the API server reports a broken reply
-	}))
-	f.Cleanup(server.Close)
-	authority := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
-	f.create(webhooks, fmt.Sprintf(`
-metadata: {name: %s}
-webhooks:
-- name: vpa.example.com
-  clientConfig: {url: %q, caBundle: %s}
-  namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %[1]s}}
-  rules: [{apiGroups: [autoscaling.k8s.io], apiVersions: [v1], resources: [verticalpodautoscalers], operations: [CREATE, UPDATE]}]
-  admissionReviewVersions: [v1]
-  sideEffects: None`, f.ns, server.URL, base64.StdEncoding.EncodeToString(authority)))
-
-	cluster.Eventually(f, func() error {
-		probe, err := f.vpas.Create(f.Context(), &vpav1.VerticalPodAutoscaler{
-			ObjectMeta: metav1.ObjectMeta{Name: "probe"},
-			Spec:       vpav1.VerticalPodAutoscalerSpec{TargetRef: &autoscalingv1.CrossVersionObjectReference{Kind: "Job", Name: "probe"}},
-		}, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
-		if err == nil && probe.Spec.UpdatePolicy == nil {
-			return errors.New("the webhook is not called yet")
-		}
-		return nil
-	})
-}
-
 func TestMutatingWebhookCausesNoLoop(t *testing.T) {
 	f := shared(t)
-	f.admit(admissionv1.AdmissionResponse{
-		Allowed: true, PatchType: new(admissionv1.PatchTypeJSONPatch),
-		Patch: []byte(`[{"op": "add", "path": "/spec/updatePolicy", "value": {"updateMode": "Initial"}}]`),
-	})
+	c.MutateObjects(t, f.ns, "verticalpodautoscalers", `[{"op": "add", "path": "/spec/updatePolicy", "value": {"updateMode": "Initial"}}]`)
 	f.deployment("web")
 	f.expect("Deployment/web Initial *=7200m,72Gi")
 	f.expectWarning("Deployment/web", vpa.ReasonWriteAltered, "mutating webhook")
@@ -77,17 +29,29 @@ func TestMutatingWebhookCausesNoLoop(t *testing.T) {
 	}
 }
 
-func TestRefusalIsReportedAndRetried(t *testing.T) {
+func TestQuotaRefusalIsReportedAndRetried(t *testing.T) {
 	f := shared(t)
-	f.admit(admissionv1.AdmissionResponse{Result: &metav1.Status{Message: "no more VPAs here"}})
+	const none = "{count/verticalpodautoscalers.autoscaling.k8s.io: 0}"
+	f.create("resourcequotas", "{metadata: {name: none}, spec: {hard: "+none+"}}")
+	f.patch("resourcequotas/none/status", "status: {hard: "+none+", used: "+none+"}") // no controller counts here
+	cluster.Eventually(t, func() error {
+		_, err := f.vpas.Create(t.Context(), &vpav1.VerticalPodAutoscaler{
+			ObjectMeta: metav1.ObjectMeta{Name: "probe"},
+			Spec:       vpav1.VerticalPodAutoscalerSpec{TargetRef: &autoscalingv1.CrossVersionObjectReference{Kind: "Job", Name: "probe"}},
+		}, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		if err == nil {
+			return errors.New("the quota does not hold yet")
+		}
+		return nil
+	})
 	f.deployment("web")
-	f.expectWarning("Deployment/web", vpa.ReasonWriteRefused, "no more VPAs here")
+	f.expectWarning("Deployment/web", vpa.ReasonWriteRefused, "exceeded quota: none")
 	time.Sleep(quiet)
 	// Backing off from 20 ms, twenty tries take minutes.
 	if tries := len(f.writes(sharedInjector)); tries > 20 {
 		t.Errorf("the operator tried %d times", tries)
 	}
-	f.delete(webhooks + "/" + f.ns)
+	f.delete("resourcequotas/none")
 	f.expect(web)
 }
 

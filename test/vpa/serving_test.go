@@ -23,8 +23,7 @@ const (
 	mode   = sizing.AnnotationUpdateMode
 	webVPA = "vpas/web-deployment"
 
-	varnishCluster = `{apiVersion: caching.ibm.com/v1alpha1, kind: VarnishCluster, metadata: {name: cache},
-  spec: {vcl: {configMapName: vcl, entrypointFileName: entrypoint.vcl}, backend: {selector: {app: web}}, service: {port: 80}}}`
+	runtimeClasses = "/apis/node.k8s.io/v1/runtimeclasses"
 )
 
 func TestEachKindGetsACompleteVPAInOneWrite(t *testing.T) {
@@ -112,7 +111,7 @@ func TestRuntimeClassAndLimitRange(t *testing.T) {
 	f.addNode("large", "20", "200Gi")
 	f.deployment("web", func(d *appsv1.Deployment) { d.Spec.Template.Spec.RuntimeClassName = &f.ns })
 	f.expect("Deployment/web Off *=14400m,144Gi")
-	f.create("/apis/node.k8s.io/v1/runtimeclasses", fmt.Sprintf(
+	f.create(runtimeClasses, fmt.Sprintf(
 		"{metadata: {name: %s}, handler: kata, overhead: {podFixed: {cpu: 200m, memory: 2Gi}}, scheduling: {nodeSelector: {kubernetes.io/hostname: %s}}}", f.ns, f.node("base")))
 	f.expect("Deployment/web Off *=7,70Gi")
 	f.create("limitranges", "{metadata: {name: small}, spec: {limits: [{type: Container, max: {memory: 2Gi}}]}}")
@@ -176,9 +175,7 @@ func TestResourcesOfAnHPAAreLeftAlone(t *testing.T) {
 func TestVarnishClusterIsTheTargetAndDecidesOnEviction(t *testing.T) {
 	f := shared(t)
 	f.annotate("/api/v1/namespaces/"+f.ns, mode, "Recreate")
-	f.create("varnishclusters", varnishCluster)
-	vc := cluster.Must(c.Zonewise.VarnishV1alpha1().VarnishClusters(f.ns).Get(t.Context(), "cache", metav1.GetOptions{}))(t)
-	f.statefulSet("cache-varnish", metav1.OwnerReference{APIVersion: "caching.ibm.com/v1alpha1", Kind: "VarnishCluster", Name: "cache", UID: vc.UID, Controller: new(true)})
+	f.statefulSet("cache-varnish", f.varnishCluster())
 	f.expect("VarnishCluster/cache Initial *=7200m,72Gi")
 	if version := f.get("cache-varnish-statefulset").Spec.TargetRef.APIVersion; version != "caching.ibm.com/v1alpha1" {
 		t.Errorf("the target's apiVersion is %s", version)
