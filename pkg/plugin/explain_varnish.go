@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -149,7 +150,7 @@ func (r *varnishReport) print(p *page) {
 	var problems [][]string
 	for _, pod := range r.Pods {
 		rows = append(rows, row(pod.Name, zoneName(pod.Zone), map[bool]string{true: "yes", false: "no"}[pod.Ready], pod.version(),
-			cmp.Or(pod.LocalWeight, "-")+":"+cmp.Or(pod.RemoteWeight, "-")))
+			weight(pod.LocalWeight)+":"+weight(pod.RemoteWeight)))
 		if pod.Problem != "" {
 			problems = append(problems, row(pod.Name, pod.Problem))
 		}
@@ -179,6 +180,15 @@ func (r *varnishReport) print(p *page) {
 			p.line("The hottest backend would get %.2f× the requests that the hottest gets now.", r.Without.peak()/r.peak())
 		}
 	}
+}
+
+// weight shortens an annotation such as "10.000000".
+func weight(annotation string) string {
+	value, err := strconv.ParseFloat(annotation, 64)
+	if err != nil {
+		return "-"
+	}
+	return strconv.FormatFloat(value, 'f', -1, 64)
 }
 
 func (pod varnishPod) version() string {

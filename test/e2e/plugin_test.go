@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os/exec"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -15,7 +16,7 @@ import (
 	"github.com/zonewise/zonewise/test/cluster"
 )
 
-const pluginManifests = `
+const pluginCluster = `
 apiVersion: caching.ibm.com/v1alpha1
 kind: VarnishCluster
 metadata: {name: web}
@@ -24,23 +25,6 @@ spec:
   vcl: {configMapName: vcl, entrypointFileName: entrypoint.vcl}
   backend: {selector: {app: origin}, zoneBalancing: {type: auto}}
   service: {port: 80}
----
-apiVersion: apps/v1
-kind: Deployment
-metadata: {name: origin}
-spec:
-  replicas: 3
-  selector: {matchLabels: {app: origin}}
-  template:
-    metadata: {labels: {app: origin}}
-    spec:
-      securityContext: {runAsNonRoot: true, runAsUser: 1000, seccompProfile: {type: RuntimeDefault}}
-      containers:
-        - name: origin
-          image: %s
-          command: [/toolbox, serve]
-          ports: [{containerPort: 8080}]
-          securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
 `
 
 func TestPlugin(t *testing.T) {
@@ -56,7 +40,8 @@ func TestPlugin(t *testing.T) {
 		}
 		return string(out), err
 	}
-	kubectl(t, fmt.Sprintf(pluginManifests, *testImage), "-n", ns, "apply", "-f", "-")
+	kubectl(t, pluginCluster+"---"+fmt.Sprintf(workloadManifest, "Deployment", "origin", *testImage), "-n", ns, "apply", "-f-")
+	kubectl(t, "", "-n", ns, "scale", "--replicas=3", "deployment/origin")
 	kubectl(t, "", "-n", ns, "rollout", "status", "--timeout=3m", "deployment/origin")
 	kubectl(t, "", "-n", ns, "wait", "--timeout=3m", "--for=condition=Ready", "varnishcluster/web")
 
@@ -78,6 +63,21 @@ func TestPlugin(t *testing.T) {
 			}
 			return nil
 		})
+	})
+
+	t.Run("reports agree with the operator", func(t *testing.T) {
+		zone := kubectl(t, "", "get", "nodes", "-o", `jsonpath={.items[0].metadata.labels.topology\.kubernetes\.io/zone}`)
+		for line, want := range map[string]string{
+			"explain deployment/origin":       `origin-deployment, up to date`,
+			"explain statefulset/web-varnish": `up to date\s+Target +VarnishCluster/web`,
+			"explain vc/web":                  `Ready +True(?s:.*)Cross-zone +[\d.]+% of requests`,
+			"zones":                           `/web +3 → 2 +3`,
+		} {
+			out := cluster.Must(plugin(append(strings.Fields(line), "--without-zone", zone)...))(t)
+			if t.Log(out); !regexp.MustCompile(want).MatchString(out) {
+				t.Errorf("%s does not match %s", line, want)
+			}
+		}
 	})
 
 	client := cluster.Must(rest.HTTPClientFor(c.Config))(t)

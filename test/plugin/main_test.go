@@ -85,7 +85,7 @@ func addVarnish(ctx context.Context) error {
 	for i, node := range []string{"a1", "b1", "c1"} {
 		said := map[string]string{
 			varnishv1alpha1.AnnotationConfigMapVersion: vclVersion, varnishv1alpha1.AnnotationVCLVersion: "v7",
-			varnishv1alpha1.AnnotationLocalWeight: []string{"20", "10", "4"}[i], varnishv1alpha1.AnnotationRemoteWeight: "1",
+			varnishv1alpha1.AnnotationLocalWeight: []string{"20", "10", "4"}[i] + ".000000", varnishv1alpha1.AnnotationRemoteWeight: "1.000000",
 		}
 		if node == "c1" {
 			said[varnishv1alpha1.AnnotationConfigMapVersion], said[varnishv1alpha1.AnnotationVCLVersion] = "1", "v6"
