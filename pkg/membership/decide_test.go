@@ -1,6 +1,7 @@
 package membership_test
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -209,4 +210,15 @@ func TestWhoseClaim(t *testing.T) {
 func TestRevisionIsStable(t *testing.T) {
 	s := newScene(class("data", 3, v1alpha1.ServiceData))
 	expect(t, "revision", membership.Revision(s.Cluster, &s.Cluster.Spec.Servers[0]), "1190e6dad330874e")
+}
+
+func TestLargestCluster(t *testing.T) {
+	s := settledScene(500)
+	expect(t, "spread", s.Cluster.Status.Spread, "167/167/166")
+	s.Cluster.Spec.Servers[0].Name = "renamed" // for a while the roster is twice as long
+	s.play()
+	if status, _ := json.Marshal(s.Cluster.Status); len(status) > 500<<10 {
+		t.Errorf("a status of %d bytes leaves etcd too little room for longer names and the spec", len(status))
+	}
+	expect(t, "settles", s.settle(), true)
 }

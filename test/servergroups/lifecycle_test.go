@@ -146,8 +146,9 @@ func TestDriftIsCorrected(t *testing.T) {
 	f.site.Inject(func(faults *couchbasesim.Faults) { faults.ConflictingMoves = 2 })
 	f.kubectl("label", "pod", "db-0002", v1alpha1.LabelCluster+"-")
 	f.kubectl("patch", "service", "db", "-p", `{"spec":{"publishNotReadyAddresses":false}}`)
-	f.kubectl("label", "pdb", "db-pdb", v1alpha1.LabelCluster+"-")
+	f.kubectl("patch", "pdb", "db-pdb", "--type=merge", "-p", `{"metadata":{"ownerReferences":null,"labels":{"couchbase_cluster":null}}}`)
 	f.expectMembers(f.settle(), members...)
+	f.awaitGet("pdb/db-pdb", "{.metadata.ownerReferences[0].name}", "db")
 
 	f.stop()
 	f.kubectl("delete", "service", "db-srv")

@@ -4,7 +4,11 @@ import (
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
+
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
+	"github.com/zonewise/zonewise/pkg/controller/servergroups"
 	"github.com/zonewise/zonewise/test/cluster"
 )
 
@@ -83,4 +87,32 @@ func TestTerminatingNamespace(t *testing.T) {
 	f.expectNoWrites(func() {})
 	expect(t, "pods created", f.podsCreated.Load(), 2)
 	f.kubectl("patch", "couchbasecluster", "db", "--type=merge", "-p", `{"metadata":{"finalizers":null}}`)
+}
+
+// The control plane is this test's own. It has no scheduler, so the pods stay pending.
+func TestCRDGoesAndReturns(t *testing.T) {
+	t.Parallel()
+	own := cluster.Must(cluster.Start(t.Context(), cluster.Options{NoCRDs: true}))(t)
+	defer own.Stop()
+	f := &fixture{T: t}
+	f.operator = cluster.Must(own.StartOperator(klog.NewContext(t.Context(), klog.Logger{}), nil, servergroups.Loop(servergroups.NewOptions())))(t)
+	defer f.stop()
+	kubectl := func(args ...string) string { return cluster.Must(own.Kubectl(t.Context(), "", args...))(t) }
+	const crd = "manifests/crds/couchbase.zonewise.io_couchbaseclusters.yaml"
+
+	var claims []string
+	for range 2 {
+		kubectl("apply", "-f", crd)
+		cluster.Eventually(t, func() error {
+			db := &v1alpha1.CouchbaseCluster{ObjectMeta: metav1.ObjectMeta{Name: "db"}, Spec: durable(zones, 1)}
+			_, err := own.Zonewise.CouchbaseV1alpha1().CouchbaseClusters("default").Create(t.Context(), db, metav1.CreateOptions{})
+			return err
+		})
+		kubectl("wait", "--for=create", "--timeout=90s", "pod/db-0000")
+		kubectl("delete", "-f", crd)
+		f.awaitSeries(0)
+		kubectl("delete", "pod/db-0000", "service/db", "service/db-srv", "pdb/db-pdb") // as the garbage collector would
+		claims = append(claims, kubectl("get", "pvc/db-0000-default", "-o", "jsonpath={.metadata.uid}{.metadata.ownerReferences}"))
+	}
+	expect(t, "the claim after the second time", claims[1], claims[0])
 }
