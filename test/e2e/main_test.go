@@ -26,7 +26,7 @@ var (
 	varnishImage = flag.String("varnish-image", "", "a stock Varnish image; the default is the operator's")
 	powerOff     = flag.String("power-off", "", "command that cuts the power of the node named after it; required")
 	powerOn      = flag.String("power-on", "", "command that starts the node named after it; required")
-	apiOff       = flag.String("api-off", "", "command that makes the API server unreachable; required")
+	apiOff       = flag.String("api-off", "", "command that cuts pods off from the API server; required")
 	apiOn        = flag.String("api-on", "", "command that undoes -api-off; required")
 )
 
@@ -89,8 +89,9 @@ func namespace(t *testing.T) string {
 	t.Cleanup(func() {
 		ctx := context.Background()
 		if t.Failed() {
-			t.Log(c.Kubectl(ctx, "", "-n", name, "get", "pods,events", "-o", "wide"))
-			t.Log(c.Kubectl(ctx, "", "-n", "zonewise-system", "logs", "--tail=60", "-l", "app.kubernetes.io/name=zonewise"))
+			t.Log(c.Kubectl(ctx, "", "-n", name, "get", "pods", "-o", "wide"))
+			t.Log(c.Kubectl(ctx, "", "-n", name, "events", "--types=Warning"))
+			t.Log(c.Kubectl(ctx, "", "-n", "zonewise-system", "logs", "--tail=25", "-l", "app.kubernetes.io/name=zonewise"))
 		}
 		if _, err := c.Kubectl(ctx, "", "delete", "namespace", name, "--wait=false"); err != nil {
 			t.Error(err)

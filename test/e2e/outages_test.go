@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -16,8 +17,8 @@ import (
 	"github.com/zonewise/zonewise/test/load"
 )
 
-// apiOutage stays below the time after which Kubernetes itself would call the nodes lost.
-const apiOutage = 12 * time.Second
+// apiOutage is long enough for the operator to lose its Lease.
+const apiOutage = 20 * time.Second
 
 // TestOutages logs, for each outage, how many requests failed and how long recovery took.
 func TestOutages(t *testing.T) {
@@ -52,14 +53,15 @@ func apiServerDown(s site) {
 		runHook(s.T, *apiOff)
 		restore := sync.OnceFunc(func() { runHook(s.T, *apiOn) })
 		s.Cleanup(restore)
-		if c.Kube.Discovery().RESTClient().Get().AbsPath("/readyz").Timeout(time.Second).MaxRetries(0).Do(s.Context()).Error() == nil {
-			s.Fatal("-api-off left the API server reachable")
-		}
 		time.Sleep(apiOutage)
 		restore()
 		s.editVCL() // the agents' watches are back
 		s.awaitWhole(3)
 	})
+	restarts := kubectl(s.T, "", "-n", "zonewise-system", "get", "pods", "-o", "jsonpath={.items[*].status.containerStatuses[*].restartCount}")
+	if strings.Trim(restarts, "0 ") == "" {
+		s.Error("the leader did not exit, so -api-off left it the API server")
+	}
 }
 
 // kill ends a program in the first Varnish pod from its neighbour container, and waits until
