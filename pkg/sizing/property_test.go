@@ -1,18 +1,26 @@
 package sizing_test
 
 import (
+	"flag"
 	"fmt"
 	"maps"
 	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	vpav1 "k8s.io/autoscaler/vertical-pod-autoscaler/pkg/apis/autoscaling.k8s.io/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
 	"pgregory.net/rapid"
 
 	"github.com/zonewise/zonewise/pkg/sizing"
 )
+
+// rapid's default of 100 worlds can lack a DaemonSet on nodes of very different sizes.
+func TestMain(m *testing.M) {
+	utilruntime.Must(flag.Set("rapid.checks", "2000"))
+	m.Run()
+}
 
 // drawAmounts covers every order of magnitude up to the given cores and GiB, zero included.
 func drawAmounts(t *rapid.T, cores, gibibytes int64) sizing.Amounts {
@@ -21,8 +29,11 @@ func drawAmounts(t *rapid.T, cores, gibibytes int64) sizing.Amounts {
 
 func drawNode(t *rapid.T, name string) *corev1.Node {
 	n := node(name, "4", "16Gi") // equal nodes must be common
-	if rapid.Bool().Draw(t, "odd size") {
+	switch rapid.IntRange(0, 2).Draw(t, "kind of size") {
+	case 1:
 		n.Status.Allocatable = drawAmounts(t, 64, 256).List()
+	case 2: // most sizes drawn freely are too small for any pod
+		n.Status.Allocatable = sizing.Amounts{1000 << rapid.IntRange(0, 6).Draw(t, "cores"), 1 << rapid.IntRange(31, 38).Draw(t, "bytes")}.List()
 	}
 	n.Labels = map[string]string{"pool": rapid.SampledFrom([]string{"a", "a", "b"}).Draw(t, "pool")}
 	n.Spec.Unschedulable = rapid.IntRange(0, 4).Draw(t, "cordon") == 4
