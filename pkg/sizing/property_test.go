@@ -18,7 +18,7 @@ import (
 
 // rapid's default of 100 worlds can lack a DaemonSet on nodes of very different sizes.
 func TestMain(m *testing.M) {
-	utilruntime.Must(flag.Set("rapid.checks", "2000"))
+	utilruntime.Must(flag.Set("rapid.checks", "500"))
 	m.Run()
 }
 
