@@ -10,6 +10,8 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime"
+	"runtime/debug"
 	"strings"
 	"syscall"
 	"time"
@@ -107,8 +109,20 @@ func serve(ctx context.Context, config agent.Config) (err error) {
 	if config.API, err = clientcmd.NewNonInteractiveDeferredLoadingClientConfig(clientcmd.NewDefaultClientConfigLoadingRules(), nil).ClientConfig(); err != nil {
 		return err
 	}
+	staySmall()
 	klog.Background().Info("Starting", "version", version.Version, "pod", klog.KRef(config.Namespace, config.PodName))
 	return agent.Run(ctx, config)
+}
+
+// staySmall trades a little CPU for memory, which every Varnish pod pays for. The runtime's own
+// variables still win.
+func staySmall() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50)
+	}
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(2)
+	}
 }
 
 // install renames its copy into place, which works also while an older copy runs.

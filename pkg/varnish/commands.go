@@ -98,11 +98,8 @@ func parseBackend(listing, name string) BackendState {
 	return state
 }
 
-// Param is a run-time parameter whose value is text.
-type Param struct {
-	Value   string `json:"value"`
-	Default string `json:"default"`
-}
+// Param is a run-time parameter.
+type Param struct{ Value, Default string }
 
 // Param returns a parameter.
 func (c *Client) Param(ctx context.Context, name string) (Param, error) {
@@ -116,7 +113,7 @@ func (c *Client) Param(ctx context.Context, name string) (Param, error) {
 func parseParam(reply string) (Param, error) {
 	// The format's version, the command and the time come first.
 	var parts [4]json.RawMessage
-	var param Param
+	var param struct{ Value, Default json.RawMessage }
 	err := json.Unmarshal([]byte(reply), &parts)
 	if err == nil {
 		err = json.Unmarshal(parts[3], &param)
@@ -124,5 +121,13 @@ func parseParam(reply string) (Param, error) {
 	if err != nil {
 		return Param{}, fmt.Errorf("param.show: %w", err)
 	}
-	return param, nil
+	return Param{Value: asText(param.Value), Default: asText(param.Default)}, nil
+}
+
+// asText returns a string's content, or a number as it is written.
+func asText(value json.RawMessage) (text string) {
+	if json.Unmarshal(value, &text) != nil {
+		return string(value)
+	}
+	return text
 }

@@ -13,7 +13,7 @@ import (
 var (
 	identifier = regexp.MustCompile(`^[a-zA-Z][-_a-zA-Z0-9]*$`)
 	// reserved lists the words of VCL that are also legal pod names.
-	reserved = strings.Fields(`acl backend ban bereq beresp call client else elif elseif elsif false if import include
+	reserved = strings.Fields(`acl backend ban bereq beresp call client default else elif elseif elsif false if import include
 		local new none now obj probe regsub regsuball remote req resp return server sess set storage sub synthetic true unset vcl`)
 )
 

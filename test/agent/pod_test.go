@@ -24,6 +24,7 @@ import (
 
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/controller/agent"
+	"github.com/zonewise/zonewise/pkg/varnish"
 	"github.com/zonewise/zonewise/test/agent/rig"
 	. "github.com/zonewise/zonewise/test/cluster" //nolint:revive // Must and Check read best bare
 	"github.com/zonewise/zonewise/test/faults"
@@ -66,6 +67,9 @@ func (s *site) prepareVarnish(node string) *varnishPod {
 	t.Cleanup(func() {
 		if v.Process != nil {
 			v.Kill()
+			if t.Failed() {
+				t.Logf("%s's varnishd said:\n%s", v.name, v.Output())
+			}
 		}
 		if t.Failed() {
 			log, _ := os.ReadFile(v.agentLog())
@@ -164,6 +168,14 @@ func (v *varnishPod) awaitReadyz(status int, text string) {
 		}
 		return err
 	})
+}
+
+// dial returns a connection that lasts as long as the test.
+func (v *varnishPod) dial() *varnish.Client {
+	v.t.Helper()
+	client := Must(v.Dial(v.t.Context()))(v.t)
+	v.t.Cleanup(client.Close)
+	return client
 }
 
 func (v *varnishPod) admin(command string, args ...string) string {

@@ -13,6 +13,7 @@ import (
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/purge"
 	. "github.com/zonewise/zonewise/test/cluster" //nolint:revive // Must and Check read best bare
+	"github.com/zonewise/zonewise/test/faults"
 )
 
 const purgeToken = "the-token"
@@ -130,4 +131,25 @@ func TestPurgeIsOptInAndRefusesBadCalls(t *testing.T) {
 	}
 	s.patchSpec(`{"purge":{"enabled":false}}`)
 	Eventually(t, closed)
+}
+
+func TestPurgesDoNotPileUpBehindAnObjectThatNobodyAsksFor(t *testing.T) {
+	s := newSite(t, defaultsWith(entrypoint, "sub vcl_backend_response { set beresp.ttl = 1y; }"))
+	s.addBackends("a1")
+	v := s.addVarnish("a")
+	if cutoff := Must(v.dial().Param(t.Context(), "ban_cutoff"))(t).Value; cutoff != "100000" {
+		t.Errorf("ban_cutoff is %s", cutoff)
+	}
+	if faults.SoakTime(t) == 0 {
+		return // varnishd takes most of a minute to act on it
+	}
+	v.admin("param.set", "ban_cutoff", "5")
+	v.admin("param.set", "ban_lurker_age", "0")
+	v.get("/forgotten")
+	v.enablePurge(1)
+	for i := range 30 {
+		v.awaitPurge(fmt.Sprintf(`{"url":"/%d"}`, i), http.StatusOK, "")
+	}
+	v.awaitCounter("varnish_main_bans_added", 30)
+	v.awaitBetween("varnish_main_bans", 0, 10)
 }

@@ -56,7 +56,7 @@ func TestLastGoodVCLKeepsFollowingTheBackends(t *testing.T) {
 		Check(t, c.Kube.CoreV1().ConfigMaps(s.namespace).Delete(t.Context(), "vcl", metav1.DeleteOptions{}))
 		v.awaitAnnotation(v1alpha1.AnnotationVCLError, "ConfigMap vcl does not exist")
 
-		// The last good VCL outlives the agent.
+		// The last good VCL outlives the agent, and below also varnishd.
 		v.stopAgent()
 		pods[0].terminate()
 		v.startAgent()
@@ -66,12 +66,15 @@ func TestLastGoodVCLKeepsFollowingTheBackends(t *testing.T) {
 		if got := v.annotations(); got[v1alpha1.AnnotationConfigMapVersion] != good || got[v1alpha1.AnnotationVCLVersion] != "v1" {
 			t.Errorf("want the versions %s and v1, have %v", good, got)
 		}
-
-		s.addConfigMap("vcl", defaultsWith(entrypoint, "# mended\n"))
-		v.awaitAnnotation(v1alpha1.AnnotationVCLError, "")
-		v.awaitAnnotation(v1alpha1.AnnotationVCLVersion, "")
-		v.awaitMetric("varnish_vcl_compilation_error", 0)
 	})
+	v.Kill()
+	Check(t, v.Start())
+	v.awaitServing(pods[1:]...)
+
+	s.addConfigMap("vcl", defaultsWith(entrypoint, "# mended\n"))
+	v.awaitAnnotation(v1alpha1.AnnotationVCLError, "")
+	v.awaitAnnotation(v1alpha1.AnnotationVCLVersion, "")
+	v.awaitMetric("varnish_vcl_compilation_error", 0)
 	v.awaitOneVCL()
 }
 
@@ -209,5 +212,22 @@ func TestVCLAsEditorsSaveIt(t *testing.T) {
 		v.awaitAnnotation(v1alpha1.AnnotationConfigMapVersion, version)
 		v.awaitMarkedSick("starting")
 		v.awaitServing(pods...)
+	}
+}
+
+func TestCompilerIsLightenedUnlessTheUserChoseOne(t *testing.T) {
+	const chosen = "exec cc -O2 -fpic -shared -o %o %s"
+	s := newSite(t, nil)
+	v := s.addVarnish("a")
+	command := func() string { return Must(v.dial().Param(t.Context(), "cc_command"))(t).Value }
+	if got := command(); strings.Contains(got, " -O") || strings.Contains(got, " -g") {
+		t.Errorf("cc_command is %s", got)
+	}
+	v.stopAgent()
+	v.admin("param.set", "cc_command", chosen)
+	v.startAgent()
+	v.awaitReady()
+	if got := command(); got != chosen {
+		t.Errorf("the user's cc_command became %s", got)
 	}
 }

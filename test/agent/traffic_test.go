@@ -221,7 +221,7 @@ func TestAwkwardPods(t *testing.T) {
 			s.patchSpec(fmt.Sprintf(`{"backend":{"namespaces":[%q,%q]}}`, s.namespace, other))
 			var pods []*backend
 			for _, spec := range []podSpec{
-				{name: "1st"}, {name: "with.dots"}, {name: "with-dots"}, {name: "req"}, {name: "directors"}, {name: "pods"}, {name: "dummy"},
+				{name: "1st"}, {name: "with.dots"}, {name: "with-dots"}, {name: "req"}, {name: "default"}, {name: "directors"}, {name: "pods"}, {name: "dummy"},
 				{name: strings.Repeat("n", 252) + "1"}, {name: strings.Repeat("n", 252) + "2"},
 				{name: "twin"}, {name: "twin", namespace: other},
 				{name: "other-port", port: 9090}, {name: "ipv6", ip: "::1", port: -1},

@@ -50,7 +50,7 @@ func benchCompile(ctx context.Context, b *bench) error {
 
 		fmt.Println("The peer is the default VCL with varnishd's own cc_command. The floor is a plain varnishd -b.")
 		fmt.Println()
-		micros, err := timeHits(ctx, light, optimised, plain)
+		micros, err := timeHits(ctx, b.scaled(hitTurns), light, optimised, plain)
 		if err != nil {
 			return err
 		}
@@ -97,9 +97,9 @@ func (s *agentSite) timeLoads(ctx context.Context, pods ...*varnishPod) (millis 
 }
 
 // timeHits returns each pod's microseconds for a hit: the inverse of its requests a second.
-func timeHits(ctx context.Context, pods ...*varnishPod) (micros []float64, err error) {
+func timeHits(ctx context.Context, turns int, pods ...*varnishPod) (micros []float64, err error) {
 	samples := make([][]float64, len(pods))
-	for turn := range hitTurns * len(pods) {
+	for turn := range turns * len(pods) {
 		i := turn % len(pods)
 		start := time.Now()
 		var clients errgroup.Group

@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"os"
-	"regexp"
 	"strings"
 	"time"
 
@@ -25,9 +24,6 @@ const (
 	bootVCL   = "boot"
 )
 
-// slowFlags are the C compiler's optimisation and debugging flags.
-var slowFlags = regexp.MustCompile(` -(O\w*|g\d?)\b`)
-
 // varnishd is the connection to the pod's varnishd, and what was last seen through it.
 type varnishd struct {
 	config Config
@@ -48,44 +44,12 @@ func (v *varnishd) connect(ctx context.Context) error {
 	if v.Client, err = varnish.Dial(ctx, v.config.VarnishAddress, secret); err != nil {
 		return err
 	}
-	if err := v.adjust(ctx, "vcl_path", func(path varnish.Param) string { return searchFirst(v.config.VCLDir, path.Value) }); err != nil {
-		return err
-	}
-	if err := v.adjust(ctx, "cc_command", lightCompile); err != nil {
+	if err := v.adjustParams(ctx); err != nil {
 		return err
 	}
 	v.lost, v.problem = time.Time{}, ""
 	klog.FromContext(ctx).V(1).Info("Connected to varnishd", "version", v.Version.Full)
 	return nil
-}
-
-func (v *varnishd) adjust(ctx context.Context, name string, wanted func(varnish.Param) string) error {
-	param, err := v.Param(ctx, name)
-	if err == nil && wanted(param) != param.Value {
-		_, err = v.Do(ctx, "param.set", name, wanted(param))
-	}
-	if varnish.Refused(err) {
-		// Whoever starts varnishd can make a parameter read-only, and then knows best.
-		klog.FromContext(ctx).Info("Leaving a parameter of varnishd as it is", "reason", err.Error())
-		return nil
-	}
-	return err
-}
-
-func searchFirst(dir, path string) string {
-	if first, _, _ := strings.Cut(path, ":"); first == dir {
-		return path
-	}
-	return dir + ":" + path
-}
-
-// lightCompile turns the optimiser off, unless the user chose a command. Compiled VCL only calls
-// into varnishd, so optimising it gains nothing, and takes most of a reload.
-func lightCompile(command varnish.Param) string {
-	if command.Value != command.Default {
-		return command.Value
-	}
-	return slowFlags.ReplaceAllString(command.Value, "")
 }
 
 func (v *varnishd) disconnect() {

@@ -80,6 +80,18 @@ func (v *Varnishd) Start(args ...string) (err error) {
 	return err
 }
 
+// Kill returns once the port is free, since the child ends a moment after the manager.
+func (v *Varnishd) Kill() {
+	v.Process.Kill()
+	_ = cluster.Await(context.Background(), func() error { // the next Start tells of a failure
+		listener, err := net.Listen("tcp", v.Address(v1alpha1.VarnishPort))
+		if err != nil {
+			return err
+		}
+		return listener.Close()
+	})
+}
+
 // Address returns host:port for one of the pod's ports.
 func (v *Varnishd) Address(port int) string { return net.JoinHostPort(v.IP, strconv.Itoa(port)) }
 
