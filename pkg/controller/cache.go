@@ -2,7 +2,10 @@ package controller
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,6 +17,9 @@ import (
 
 // listPageSize bounds how many untrimmed objects are in memory while a cache fills.
 const listPageSize = 250
+
+// confirmDelay is how long after creating an object we check that the informer has met it.
+const confirmDelay = time.Second
 
 // Object is a pointer to an API object.
 type Object interface {
@@ -54,6 +60,7 @@ type Cache[T Object] struct {
 
 	mu        sync.Mutex
 	delivered []cache.DoneChecker
+	handlers  map[cache.ResourceEventHandlerRegistration]func(before, after T)
 	// written holds the results of our writes until the informer has seen them.
 	written map[cache.ObjectName]T
 }
@@ -97,7 +104,10 @@ func (s Source[T]) listWatch(shrink func(page runtime.Object) (runtime.Object, e
 // WrapInformer makes a cache of a generated informer that has not started. Trim and same
 // mean what they do in Source; same may be nil.
 func WrapInformer[T Object](informer cache.TypedSharedIndexInformer[T], trim func(T), same func(before, after T) bool) *Cache[T] {
-	c := &Cache[T]{informer: informer, trim: trim, same: same, written: map[cache.ObjectName]T{}}
+	c := &Cache[T]{
+		informer: informer, trim: trim, same: same,
+		handlers: map[cache.ResourceEventHandlerRegistration]func(T, T){}, written: map[cache.ObjectName]T{},
+	}
 	utilruntime.Must(informer.SetTransform(func(obj any) (any, error) { // the signature is client-go's
 		trim(obj.(T))
 		return obj, nil
@@ -136,6 +146,7 @@ func (c *Cache[T]) HasSynced() bool { return c.informer.HasSynced() }
 
 // OnChange calls handle for each change until ctx ends. Before is nil for a new object and
 // after is nil for a deleted one; an object that was replaced under its name is both in turn.
+// The deletion of an object given to Wrote may be told twice, and from another goroutine.
 func (c *Cache[T]) OnChange(ctx context.Context, handle func(before, after T)) {
 	var none T
 	registration, err := c.informer.AddTypedEventHandler(cache.TypedResourceEventHandlerFuncs[T]{
@@ -161,8 +172,14 @@ func (c *Cache[T]) OnChange(ctx context.Context, handle func(before, after T)) {
 	}
 	c.mu.Lock()
 	c.delivered = append(c.delivered, registration.HasSyncedChecker())
+	c.handlers[registration] = handle
 	c.mu.Unlock()
-	context.AfterFunc(ctx, func() { _ = c.informer.RemoveEventHandler(registration) })
+	context.AfterFunc(ctx, func() {
+		_ = c.informer.RemoveEventHandler(registration)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.handlers, registration)
+	})
 }
 
 // OnEach calls handle with both the old and the new state of each changed object.
@@ -224,9 +241,34 @@ func (c *Cache[T]) Wrote(obj T) {
 	c.trim(obj)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.Reached(obj.GetResourceVersion()) {
-		c.written[cache.MetaObjectToName(obj)] = obj
+	if c.Reached(obj.GetResourceVersion()) {
+		return
 	}
+	c.written[cache.MetaObjectToName(obj)] = obj
+	if _, stored, _ := c.informer.GetStore().Get(obj); !stored {
+		c.confirm(obj)
+	}
+}
+
+// confirm tells the handlers if an object that we created is gone once the informer has caught
+// up. A new list can skip the object's whole life, and then no event would.
+func (c *Cache[T]) confirm(obj T) {
+	time.AfterFunc(confirmDelay, func() {
+		reached := c.Reached(obj.GetResourceVersion())
+		switch _, exists := c.Get(obj.GetNamespace(), obj.GetName()); {
+		case c.informer.IsStopped():
+		case !reached:
+			c.confirm(obj)
+		case !exists:
+			c.mu.Lock()
+			handlers := slices.Collect(maps.Values(c.handlers))
+			c.mu.Unlock()
+			var none T
+			for _, handle := range handlers {
+				handle(obj, none)
+			}
+		}
+	})
 }
 
 // Reached reports whether lists already show the write that returned resourceVersion.

@@ -1,6 +1,7 @@
 package vpa_test
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -186,4 +187,27 @@ func TestOwnWritesAreNotRepeatedWhileTheCacheLags(t *testing.T) {
 	if writes := f.writes(injector); !slices.Equal(writes, []string{"create", "create", "patch web-deployment"}) {
 		t.Errorf("writes were %q", writes)
 	}
+}
+
+func TestVPAWhoseWholeLifeWasMissedReturns(t *testing.T) {
+	f, injector := newFixture(t), faults.New(0)
+	f.deployment("witness")
+	f.start(injector, defaults)
+	const witness = "Deployment/witness Off *=7200m,72Gi"
+	f.expect(witness)
+	cluster.Eventually(t, func() error {
+		if !slices.Contains(injector.Watched(), "verticalpodautoscalers") {
+			return errors.New("VPAs are not watched yet")
+		}
+		return nil
+	})
+
+	injector.Hold("verticalpodautoscalers")
+	f.deployment("web")
+	f.expect(witness, web)
+	cluster.Check(t, injector.AwaitQuiet(quiet))
+	f.delete(webVPA)
+	injector.ExpireWatches()
+	injector.Heal()
+	f.expect(witness, web)
 }
