@@ -177,8 +177,8 @@ func TestRollingUpdateOfTheBackendsLosesNoRequest(t *testing.T) {
 }
 
 func TestReloadWithProbesLosesNoRequest(t *testing.T) {
-	// A new VCL's probes need half a second here to call a backend healthy.
-	s := newSite(t, legacyVCL(`.probe = { .url = "/probe"; .initial = 0; .threshold = 3; .window = 3; .interval = 250ms; .timeout = 1m; }`))
+	// A new VCL's probes need 1.5 seconds here to call a backend healthy, longer than the agent waits.
+	s := newSite(t, legacyVCL(`.probe = { .url = "/probe"; .initial = 0; .threshold = 3; .window = 3; .interval = 750ms; .timeout = 1m; }`))
 	pods := s.addBackends("a1", "a2", "a3")
 	pods[2].FailProbes.Store(true)
 	v := s.addVarnish("a")

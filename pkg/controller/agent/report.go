@@ -48,7 +48,7 @@ func (a *agent) publish(ctx context.Context, s *snapshot) {
 	}}
 	if a.active != nil {
 		r.annotations[v1alpha1.AnnotationConfigMapVersion] = a.good.resourceVersion
-		r.annotations[v1alpha1.AnnotationVCLVersion] = a.good.userVersion
+		r.annotations[v1alpha1.AnnotationVCLVersion] = shorten(a.good.userVersion)
 		r.annotations[v1alpha1.AnnotationActiveVCL] = a.active.Name
 	}
 	// Until the latest VCL has been tried, what the pod says of errors stays as it is.
