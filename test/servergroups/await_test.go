@@ -35,10 +35,14 @@ func (f *fixture) awaitCondition(kind, reason string, mentions ...string) {
 func (f *fixture) settle() []string {
 	f.Helper()
 	var members []string
-	cluster.Eventually(f, func() (err error) {
+	check := func() (err error) {
 		members, err = f.settled()
 		return err
-	})
+	}
+	// This spans whole rollouts, so it gets twice the usual patience.
+	if cluster.Await(f.Context(), check) != nil {
+		cluster.Eventually(f, check)
+	}
 	return members
 }
 

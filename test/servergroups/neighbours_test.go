@@ -78,15 +78,13 @@ func TestTakenNamesAreLeftAlone(t *testing.T) {
 
 func TestTerminatingNamespace(t *testing.T) {
 	f := newFixture(t)
-	f.create(durable(zones, 2))
+	f.create(durable(zones, 1))
 	f.settle()
-	f.kubectl("patch", "couchbasecluster", "db", "--type=merge", "-p", `{"metadata":{"finalizers":["example.com/slow"]}}`)
+	// A namespace loses its pods first, and all else once the last pod has gone.
+	f.kubectl("run", bystander, "--image=theirs", `--overrides={"metadata":{"finalizers":["example.com/slow"]},"spec":{"nodeName":"a"}}`)
 	f.kubectl("delete", "namespace", f.namespace, "--wait=false")
-	f.awaitPods(0)
-	f.awaitGet("pvc,services", "{.items[*].metadata.name}", "")
-	f.expectNoWrites(func() {})
-	expect(t, "pods created", f.podsCreated.Load(), 2)
-	f.kubectl("patch", "couchbasecluster", "db", "--type=merge", "-p", `{"metadata":{"finalizers":null}}`)
+	f.awaitCondition(v1alpha1.ConditionStalled, "Refused", "being terminated")
+	f.expectBackOff(1)
 }
 
 // The control plane is this test's own. It has no scheduler, so the pods stay pending.

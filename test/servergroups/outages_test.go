@@ -2,8 +2,10 @@ package servergroups
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"sync/atomic"
 	"testing"
 
@@ -52,8 +54,13 @@ func TestLostPodReturnsToItsVolume(t *testing.T) {
 
 	evicted := f.pod("db-0002").UID
 	f.kubectl("patch", "pod", "db-0002", "--subresource=status", "-p", `{"status":{"phase":"Failed","reason":"Evicted"}}`)
+	cluster.Eventually(t, func() error {
+		if slices.ContainsFunc(f.pods(), func(pod corev1.Pod) bool { return pod.UID == evicted }) {
+			return errors.New("the evicted pod is still there")
+		}
+		return nil
+	})
 	f.expectMembers(f.settle(), members...)
-	expect(t, "the evicted pod is still there", f.pod("db-0002").UID == evicted, false)
 	expect(t, "failovers by the operator", f.site.Calls(failovers), 0)
 }
 

@@ -3,6 +3,7 @@ package servergroups
 import (
 	"slices"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -88,4 +89,10 @@ func TestAllPodsAreCreatedAtOnceAndOnlyOnce(t *testing.T) {
 	expect(t, "pods created", f.podsCreated.Load(), 7)
 	expect(t, "spread", f.get().Status.Spread, "3/2")
 	expect(t, "a pod has a node", slices.Max(f.nodesOfPods()), "")
+
+	// Nor does it bring back the pods of a resource that only its cache still shows.
+	f.injector.Hold("couchbaseclusters")
+	f.remove()
+	time.Sleep(quiet)
+	expect(t, "pods created", f.podsCreated.Load(), 7)
 }
