@@ -35,15 +35,19 @@ func (f *fixture) awaitCondition(kind, reason string, mentions ...string) {
 func (f *fixture) settle() []string {
 	f.Helper()
 	var members []string
-	check := func() (err error) {
+	f.patiently(func() (err error) {
 		members, err = f.settled()
 		return err
-	}
-	// This spans whole rollouts, so it gets twice the usual patience.
+	})
+	return members
+}
+
+// patiently is for waits that span a whole rollout. It has twice the usual patience.
+func (f *fixture) patiently(check func() error) {
+	f.Helper()
 	if cluster.Await(f.Context(), check) != nil {
 		cluster.Eventually(f, check)
 	}
-	return members
 }
 
 func (f *fixture) settled() ([]string, error) {

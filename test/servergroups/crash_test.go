@@ -8,7 +8,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
-	"github.com/zonewise/zonewise/test/cluster"
 	"github.com/zonewise/zonewise/test/faults"
 )
 
@@ -39,7 +38,7 @@ func (f *fixture) live(schedule func(stageStarts bool) int) (crashes int) {
 		crashed := f.injector.CrashAfter(schedule(true))
 		stage.begin(f)
 		for settled := false; !settled; {
-			cluster.Eventually(f, func() error {
+			f.patiently(func() error {
 				select {
 				case <-crashed:
 					return nil

@@ -76,7 +76,7 @@ func TestRolloutReplacesOneAtATime(t *testing.T) {
 	f.create(ephemeral(zones, 3))
 	f.settle()
 	f.edit(func(s *spec) { s.Image = "couchbase/server:next" })
-	cluster.Eventually(t, func() error {
+	f.patiently(func() error {
 		members := slices.DeleteFunc(f.get().Status.Members, func(m v1alpha1.Member) bool { return m.Phase == v1alpha1.MemberRemoved })
 		if len(members) < 3 || len(members) > 4 {
 			t.Fatalf("%d members in the middle of a rollout of 3", len(members))

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -88,7 +89,14 @@ func TestPodsWithoutVolumes(t *testing.T) {
 	f := newFixture(t)
 	f.create(ephemeral(zones, 3))
 	f.settle()
+
+	// While its cache is behind, the operator cannot store the decision to replace a member, so it must not act on it.
+	release := f.injector.Hold("couchbaseclusters")
+	f.kubectl("annotate", "couchbasecluster", "db", "edited=true")
 	f.deletePod("db-0001")
+	time.Sleep(quiet)
+	expect(t, "pods created", f.podsCreated.Load(), 3)
+	release()
 	f.awaitHealth("db-0003", v1alpha1.HealthHealthy)
 	f.expectMembers(f.settle(), "db-0000", "db-0002", "db-0003")
 
