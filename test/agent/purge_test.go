@@ -141,7 +141,7 @@ func TestPurgesDoNotPileUpBehindAnObjectThatNobodyAsksFor(t *testing.T) {
 		t.Errorf("ban_cutoff is %s", cutoff)
 	}
 	if faults.SoakTime(t) == 0 {
-		return // varnishd takes most of a minute to act on it
+		return // varnishd takes up to two minutes to act on it
 	}
 	v.admin("param.set", "ban_cutoff", "5")
 	v.admin("param.set", "ban_lurker_age", "0")
@@ -150,6 +150,6 @@ func TestPurgesDoNotPileUpBehindAnObjectThatNobodyAsksFor(t *testing.T) {
 	for i := range 30 {
 		v.awaitPurge(fmt.Sprintf(`{"url":"/%d"}`, i), http.StatusOK, "")
 	}
-	v.awaitCounter("varnish_main_bans_added", 30)
+	v.awaitCounter("varnish_main_bans_lurker_obj_killed_cutoff", 1)
 	v.awaitBetween("varnish_main_bans", 0, 10)
 }

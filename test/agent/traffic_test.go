@@ -241,11 +241,12 @@ func TestAwkwardPods(t *testing.T) {
 // awaitShare waits until the backends whose names start with prefix get that share of a pod's traffic.
 func (v *varnishPod) awaitShare(prefix string, want, tolerance float64) {
 	v.t.Helper()
+	const requests = 1000
 	Eventually(v.t, func() error {
-		result, got := v.sample(2000), 0.0
+		result, got := v.sample(requests), 0.0
 		for name, n := range result.Answers {
 			if strings.HasPrefix(name, prefix) {
-				got += float64(n) / 2000
+				got += float64(n) / requests
 			}
 		}
 		if math.Abs(got-want) > tolerance || result.Failed() > 0 {

@@ -7,7 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
+	"os/exec"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -50,11 +53,14 @@ func benchCompile(ctx context.Context, b *bench) error {
 
 		fmt.Println("The peer is the default VCL with varnishd's own cc_command. The floor is a plain varnishd -b.")
 		fmt.Println()
-		micros, err := timeHits(ctx, b.scaled(hitTurns), light, optimised, plain)
+		hits, err := timeHits(ctx, b.scaled(hitTurns), light, optimised, plain)
 		if err != nil {
 			return err
 		}
-		figures := []figure{{"time for a cache hit, median", "µs", micros[0], &micros[1], &micros[2]}}
+		figures := []figure{
+			{"time for a cache hit, median", "µs", hits[0].micros, &hits[1].micros, &hits[2].micros},
+			{"varnishd's CPU for a cache hit", "µs", hits[0].cpuMicros, &hits[1].cpuMicros, &hits[2].cpuMicros},
+		}
 		for _, n := range []int{b.scaled(20), b.scaled(100), b.scaled(1000)} {
 			if err := s.growTo(ctx, n); err != nil {
 				return err
@@ -96,25 +102,41 @@ func (s *agentSite) timeLoads(ctx context.Context, pods ...*varnishPod) (millis 
 	return millis, nil
 }
 
-// timeHits returns each pod's microseconds for a hit: the inverse of its requests a second.
-func timeHits(ctx context.Context, turns int, pods ...*varnishPod) (micros []float64, err error) {
-	samples := make([][]float64, len(pods))
+// hitCost is what one hit takes. Its micros are the inverse of the requests a second.
+type hitCost struct{ micros, cpuMicros float64 }
+
+func timeHits(ctx context.Context, turns int, pods ...*varnishPod) ([]hitCost, error) {
+	const hits = hitConnections * hitsInATurn
+	samples, costs := make([][]float64, len(pods)), make([]hitCost, len(pods))
 	for turn := range turns * len(pods) {
 		i := turn % len(pods)
-		start := time.Now()
-		var clients errgroup.Group
-		for range hitConnections {
-			clients.Go(func() error { return sendHits(pods[i].Address(v1alpha1.VarnishPort)) })
-		}
-		if err := errors.Join(clients.Wait(), ctx.Err()); err != nil {
+		before, beforeErr := pods[i].childUsage(ctx)
+		seconds, err := timed(func() error {
+			var clients errgroup.Group
+			for range hitConnections {
+				clients.Go(func() error { return sendHits(pods[i].Address(v1alpha1.VarnishPort)) })
+			}
+			return clients.Wait()
+		})
+		after, afterErr := pods[i].childUsage(ctx)
+		if err := errors.Join(beforeErr, err, afterErr); err != nil {
 			return nil, err
 		}
-		samples[i] = append(samples[i], time.Since(start).Seconds()*1e6/(hitConnections*hitsInATurn))
+		samples[i] = append(samples[i], seconds*1e6/hits)
+		costs[i].micros = medianOf(samples[i])
+		costs[i].cpuMicros += (after.cpuSeconds - before.cpuSeconds) * 1e6 / float64(turns*hits)
 	}
-	for _, s := range samples {
-		micros = append(micros, medianOf(s))
+	return costs, nil
+}
+
+// childUsage returns the usage of the process that serves HTTP.
+func (p *varnishPod) childUsage(ctx context.Context) (usage, error) {
+	pids, err := p.admin.Do(ctx, "pid")
+	if err != nil {
+		return usage{}, err
 	}
-	return micros, nil
+	_, child, _ := strings.Cut(pids, "Worker:")
+	return usageOf(&cluster.Process{Cmd: &exec.Cmd{Path: "varnishd", Process: &os.Process{Pid: int(number(strings.TrimSpace(child)))}}, Log: p.Log})
 }
 
 // sendHits does without net/http, whose own cost would hide a difference between the servers.
