@@ -46,13 +46,7 @@ func benchVPAFlood(ctx context.Context, b *bench) error {
 		})
 	}
 	floor, err := under("varnish,servergroups", func(r *vpaRun, ctx context.Context) error {
-		const writesInFlight = 8
-		var writes errgroup.Group
-		writes.SetLimit(writesInFlight)
-		for _, deployment := range r.deployments {
-			writes.Go(func() error { return r.createVPA(ctx, deployment) })
-		}
-		return writes.Wait()
+		return inParallel(ctx, r.workloads, func(ctx context.Context, i int) error { return r.createVPA(ctx, r.deployments[i]) })
 	})
 	if err != nil {
 		return fmt.Errorf("floor: %w", err)

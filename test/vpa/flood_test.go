@@ -27,7 +27,7 @@ import (
 )
 
 // maxInFlight is the documented bound on the loop's concurrent writes.
-const maxInFlight = 8
+const maxInFlight = 16
 
 // startBehind runs an operator that holds the Lease named as the namespace. Intercept sees each
 // of its calls first, and may answer in the API server's place.
@@ -53,7 +53,7 @@ func (f *fixture) startBehind(intercept func(context.Context, faults.Call) *http
 
 // flood creates more Deployments than the loop has workers, and describes their VPAs.
 func (f *fixture) flood() (want []string) {
-	for i := range 4 * maxInFlight {
+	for i := range 2 * maxInFlight {
 		want = append(want, "Deployment/"+f.deployment(fmt.Sprint("flood-", i)).Name+" Off *=7200m,72Gi")
 	}
 	return want

@@ -27,7 +27,7 @@ import (
 const Name = "vpa"
 
 // workers is also the most writes that the loop has in flight.
-const workers = 8
+const workers = 16
 
 // Options configures the loop. Start from NewOptions.
 type Options struct {
