@@ -104,7 +104,10 @@ func (r *Runner) startWorker(ctx context.Context, running *sync.WaitGroup) {
 		}
 	})
 	running.Go(func() {
-		for !relieved.Load() && r.syncNext(own) {
+		for r.syncNext(own) {
+			if relieved.Load() {
+				return
+			}
 		}
 	})
 }

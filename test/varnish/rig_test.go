@@ -24,9 +24,9 @@ import (
 // quiet is how long the operator must write nothing to count as settled.
 const quiet = 400 * time.Millisecond
 
-// TestWithAnOperatorOfTheirOwn runs, one after the other on a second cluster, the tests that
+// TestFaults runs, one after the other on a second cluster, the tests that
 // stop the operator or break its calls.
-func TestWithAnOperatorOfTheirOwn(t *testing.T) {
+func TestFaults(t *testing.T) {
 	t.Parallel()
 	own := cluster.Must(cluster.Start(t.Context(), cluster.Options{Controllers: true}))(t)
 	t.Cleanup(own.Stop)
