@@ -16,11 +16,13 @@ spec:
     spec:
       containers:
         - name: app
-          image: registry.k8s.io/pause:3.10
+          image: busybox:1.37
+          command: [sleep, infinity]
           resources:
             requests: {cpu: 100m, memory: 64Mi}
         - name: proxy
-          image: registry.k8s.io/pause:3.10
+          image: busybox:1.37
+          command: [sleep, infinity]
 ---
 apiVersion: apps/v1
 kind: StatefulSet
@@ -39,7 +41,8 @@ spec:
     spec:
       containers:
         - name: db
-          image: registry.k8s.io/pause:3.10
+          image: busybox:1.37
+          command: [sleep, infinity]
 ---
 # Its cap comes from its smallest node, since it must fit them all.
 apiVersion: apps/v1
@@ -55,4 +58,5 @@ spec:
     spec:
       containers:
         - name: shipper
-          image: registry.k8s.io/pause:3.10
+          image: busybox:1.37
+          command: [sleep, infinity]
