@@ -3,6 +3,7 @@ package membership
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -83,7 +84,7 @@ func (o Objects) podProblem(m *v1alpha1.Member, whyNoNode func(*v1alpha1.Member)
 		return nil
 	}
 	pod := o.Pods[m.Name]
-	if m.Phase == v1alpha1.MemberActive && m.Group != "" && !slices.ContainsFunc(o.nodesIn(m.Group), nodes.Ready) {
+	if m.Phase == v1alpha1.MemberActive && m.Group != "" && !o.hasReadyNode(m.Group) {
 		return found(ReasonZoneLost, "waits for %s, which has no ready node", m.Group)
 	}
 	if pod != nil && pod.Spec.NodeName != "" {
@@ -153,19 +154,29 @@ func containerState(pod *corev1.Pod) string {
 	return ""
 }
 
-// nodesIn returns the nodes of a server group, or all of them for the empty name.
-func (o Objects) nodesIn(group string) []*corev1.Node {
-	var within []*corev1.Node
-	for _, node := range o.Nodes {
-		zone := nodes.Zone(node.Labels)
-		if label := o.Cluster.Spec.ZoneLabel; label != "" {
-			zone = node.Labels[label]
-		}
-		if group == "" || zone == group {
-			within = append(within, node)
+// nodesIn yields the nodes of a server group, or all of them for the empty name. Callers mostly
+// stop at the first, which keeps a sync cheap among thousands of nodes.
+func (o Objects) nodesIn(group string) iter.Seq[*corev1.Node] {
+	return func(yield func(*corev1.Node) bool) {
+		for _, node := range o.Nodes {
+			zone := nodes.Zone(node.Labels)
+			if label := o.Cluster.Spec.ZoneLabel; label != "" {
+				zone = node.Labels[label]
+			}
+			if (group == "" || zone == group) && !yield(node) {
+				return
+			}
 		}
 	}
-	return within
+}
+
+func (o Objects) hasReadyNode(group string) bool {
+	for node := range o.nodesIn(group) {
+		if nodes.Ready(node) {
+			return true
+		}
+	}
+	return false
 }
 
 // whyNoNode says why no node could take the member's pod, however empty, or "" if one could.
@@ -179,7 +190,7 @@ func (o Objects) whyNoNode(m *v1alpha1.Member) string {
 		NodeSelector: template.NodeSelector, Affinity: template.Affinity, Tolerations: template.Tolerations,
 	}).Matcher()
 	causes := map[string]int{}
-	for _, node := range o.nodesIn(m.Group) {
+	for node := range o.nodesIn(m.Group) {
 		cause := "is not ready"
 		if nodes.Ready(node) {
 			cause = matcher.WhyNot(node)
