@@ -3,7 +3,6 @@ package servergroups
 import (
 	"fmt"
 	"math/rand/v2"
-	"runtime"
 	"testing"
 	"time"
 
@@ -69,7 +68,7 @@ func TestWalkEndsWhereAFreshCreateWould(t *testing.T) {
 	f.injector.Heal()
 	f.settle()
 
-	var first footprint
+	var first faults.Footprint
 	for round, start := 0, time.Now(); round < rounds || time.Since(start) < soak; round++ {
 		f.injector.FailWrites(0.2)
 		release := f.injector.Hold(caches[(round+2)%len(caches)])
@@ -85,7 +84,7 @@ func TestWalkEndsWhereAFreshCreateWould(t *testing.T) {
 		f.settle()
 		f.awaitGet("pdb/db-pdb", "{.spec.minAvailable}", fmt.Sprint(f.get().Status.Size-1))
 		if round == rounds-1 {
-			first = measure()
+			first = faults.Measure()
 		}
 	}
 	f.expectNoWrites(func() {})
@@ -94,27 +93,14 @@ func TestWalkEndsWhereAFreshCreateWould(t *testing.T) {
 		t.Errorf("%d pods were created for %d names", created, names)
 	}
 
-	if last, writes := measure(), len(f.injector.Writes()); soak > 0 {
+	if last, writes := faults.Measure(), len(f.injector.Writes()); soak > 0 {
 		t.Logf("after %d writes and %d members, %+v became %+v", writes, f.get().Status.NextIndex, first, last)
-		const recordedWrite = 400 // bytes that the injector and the simulator themselves keep
-		if last.goroutines > first.goroutines+50 || last.heap > first.heap*3/2+uint64(writes)*recordedWrite {
+		if last.Goroutines > first.Goroutines+50 || last.Heap > first.HeapAllowedAfter(writes) {
 			t.Error("goroutines or memory grew")
 		}
 	}
 	f.remove()
 	f.awaitSeries(0)
-}
-
-type footprint struct {
-	goroutines int
-	heap       uint64
-}
-
-func measure() footprint {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.ReadMemStats(&stats)
-	return footprint{goroutines: runtime.NumGoroutine(), heap: stats.HeapAlloc}
 }
 
 // Each cache stands still while a member joins and leaves again.

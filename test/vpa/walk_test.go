@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -106,7 +105,7 @@ func TestWalkEndsWhereAFreshStartWould(t *testing.T) {
 		"deployments", "daemonsets", "statefulsets", "verticalpodautoscalers", "nodes", "namespaces",
 		"horizontalpodautoscalers", "limitranges", "runtimeclasses", "varnishclusters",
 	}
-	var first footprint
+	var first faults.Footprint
 	for round, start := 0, time.Now(); round < len(caches) || time.Since(start) < soak; round++ {
 		injector.FailWrites(0.2)
 		injector.Hold(caches[round%len(caches)])
@@ -127,7 +126,7 @@ func TestWalkEndsWhereAFreshStartWould(t *testing.T) {
 			return nil
 		})
 		if round == len(caches)-1 {
-			first = measure()
+			first = faults.Measure()
 		}
 	}
 
@@ -140,25 +139,12 @@ func TestWalkEndsWhereAFreshStartWould(t *testing.T) {
 		}
 		return nil
 	})
-	if last := measure(); soak > 0 {
+	if last := faults.Measure(); soak > 0 {
 		t.Logf("after %d writes, %+v became %+v", len(injector.Writes()), first, last)
-		const recordedWrite = 400 // bytes that the injector itself keeps
-		if last.goroutines > first.goroutines+20 || last.heap > first.heap*3/2+uint64(len(injector.Writes()))*recordedWrite {
+		if last.Goroutines > first.Goroutines+20 || last.Heap > first.HeapAllowedAfter(len(injector.Writes())) {
 			t.Error("goroutines or memory grew")
 		}
 	}
-}
-
-type footprint struct {
-	goroutines int
-	heap       uint64
-}
-
-func measure() footprint {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.ReadMemStats(&stats)
-	return footprint{goroutines: runtime.NumGoroutine(), heap: stats.HeapAlloc}
 }
 
 // plannedAfresh is the state that an operator with no history would write, read without any cache.
