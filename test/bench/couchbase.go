@@ -109,11 +109,7 @@ func (b *bench) withCouchbaseClusters(ctx context.Context, measure func(context.
 		r.clusters[resource.Name] = resource
 	}
 
-	kubeconfig, err := c.OperatorKubeconfig(ctx)
-	if err != nil {
-		return err
-	}
-	if r.operator, err = cluster.Connect(kubeconfig); err != nil {
+	if r.operator, err = connectAsOperator(ctx, c); err != nil {
 		return err
 	}
 	for _, clients := range []*cluster.Clients{c.Clients, r.operator} {

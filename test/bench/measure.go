@@ -16,11 +16,19 @@ import (
 	"github.com/zonewise/zonewise/test/cluster"
 )
 
-// startOperator runs our operator's binary with one loop, under its shipped RBAC.
+// startOperator runs our operator's binary with one loop, under its shipped RBAC and log level.
 func (b *bench) startOperator(kubeconfig, loop string, args ...string) (*cluster.Process, error) {
 	return cluster.StartProcess(filepath.Join(b.dir, "zonewise.log"), nil, b.operator, append([]string{
-		"--kubeconfig=" + kubeconfig, "--controllers=" + loop, "--leader-elect=false", "--metrics-bind-address=0", "--health-bind-address=0",
+		"--kubeconfig=" + kubeconfig, "--controllers=" + loop, "-v=2", "--leader-elect=false", "--metrics-bind-address=0", "--health-bind-address=0",
 	}, args...)...)
+}
+
+func connectAsOperator(ctx context.Context, c *cluster.Cluster) (*cluster.Clients, error) {
+	kubeconfig, err := c.OperatorKubeconfig(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return cluster.Connect(kubeconfig)
 }
 
 // usage is what a process has cost so far.

@@ -47,7 +47,7 @@ func benchVarnish(ctx context.Context, b *bench) error {
 	var ours, floor, peer varnishResult
 	var written []clusterWrites
 	if err := b.withVarnishClusters(ctx, func(run *varnishRun) (err error) {
-		if ours, err = run.measure(ctx, func() (*cluster.Process, error) { return b.startOperator(run.operatorKubeconfig, "varnish") }); err == nil {
+		if ours, err = run.measure(ctx, func() (*cluster.Process, error) { return b.startOperator(run.operator.Kubeconfig, "varnish") }); err == nil {
 			written, err = run.readWrites(ctx)
 		}
 		return err
@@ -89,8 +89,8 @@ func benchVarnish(ctx context.Context, b *bench) error {
 // varnishRun is one contender's cluster.
 type varnishRun struct {
 	*cluster.Cluster
-	operatorKubeconfig string
-	clusters           []*v1alpha1.VarnishCluster
+	operator *cluster.Clients
+	clusters []*v1alpha1.VarnishCluster
 	// added gets a value for each dependent that appears.
 	added chan struct{}
 }
@@ -104,7 +104,7 @@ func (b *bench) withVarnishClusters(ctx context.Context, measure func(*varnishRu
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	r := &varnishRun{Cluster: c, clusters: make([]*v1alpha1.VarnishCluster, b.scaled(200)), added: make(chan struct{}, b.scaled(200)*dependentsEach)}
-	if r.operatorKubeconfig, err = c.OperatorKubeconfig(ctx); err != nil {
+	if r.operator, err = connectAsOperator(ctx, c); err != nil {
 		return err
 	}
 	if err := errors.Join(

@@ -12,7 +12,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
-	"github.com/zonewise/zonewise/test/cluster"
 )
 
 // clusterWrites is what the operator wrote for one VarnishCluster.
@@ -66,20 +65,16 @@ func (r *varnishRun) readWrites(ctx context.Context) ([]clusterWrites, error) {
 
 // replay sends those writes with the operator's credentials, with nothing to read or decide first.
 func (r *varnishRun) replay(ctx context.Context, written []clusterWrites) error {
-	operator, err := cluster.Connect(r.operatorKubeconfig)
-	if err != nil {
-		return err
-	}
 	return inParallel(ctx, len(written), func(ctx context.Context, i int) error {
 		for _, d := range written[i].dependents {
-			create := groupClient(operator.Kube, d.kind).Post().UseProtobufAsDefault().NamespaceIfScoped(d.namespace, d.namespace != "").Resource(d.kind.Resource)
+			create := groupClient(r.operator.Kube, d.kind).Post().UseProtobufAsDefault().NamespaceIfScoped(d.namespace, d.namespace != "").Resource(d.kind.Resource)
 			if err := create.Body(d.object).Do(ctx).Error(); err != nil {
 				return err
 			}
 		}
 		vc := r.clusters[i]
 		vc.Status = written[i].status
-		_, err := operator.Zonewise.VarnishV1alpha1().VarnishClusters(vc.Namespace).UpdateStatus(ctx, vc, metav1.UpdateOptions{})
+		_, err := r.operator.Zonewise.VarnishV1alpha1().VarnishClusters(vc.Namespace).UpdateStatus(ctx, vc, metav1.UpdateOptions{})
 		return err
 	})
 }

@@ -57,11 +57,7 @@ func (b *bench) compareVPA(ctx context.Context, work vpaWork) error {
 		return fmt.Errorf("floor: %w", err)
 	}
 	ours, err := onFreshCluster(ctx, work, func(run *vpaRun, ctx context.Context) (*vpaResult, error) {
-		kubeconfig, err := run.OperatorKubeconfig(ctx)
-		if err != nil {
-			return nil, err
-		}
-		return run.measure(ctx, 21, func() (*cluster.Process, error) { return b.startOperator(kubeconfig, "vpa") })
+		return run.measure(ctx, 21, func() (*cluster.Process, error) { return b.startOperator(run.operator.Kubeconfig, "vpa") })
 	})
 	if err != nil {
 		return err
@@ -103,6 +99,8 @@ func (b *bench) compareVPA(ctx context.Context, work vpaWork) error {
 type vpaRun struct {
 	*cluster.Cluster
 	vpaWork
+	// operator has the operator's account, so that the floor pays for the same checks.
+	operator    *cluster.Clients
 	deployments []metav1.ObjectMeta
 
 	mu sync.Mutex
@@ -119,6 +117,9 @@ func onFreshCluster[T any](ctx context.Context, work vpaWork, measure func(*vpaR
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	run := &vpaRun{Cluster: c, vpaWork: work, deployments: make([]metav1.ObjectMeta, work.workloads), withCap: map[int64]int{}}
+	if run.operator, err = connectAsOperator(ctx, c); err != nil {
+		return result, err
+	}
 	if err := run.populate(ctx); err != nil {
 		return result, err
 	}

@@ -26,11 +26,7 @@ func benchVPAFlood(ctx context.Context, b *bench) error {
 	fmt.Printf("%d Deployments get their VPAs\n\n", work.workloads)
 	under := func(loops string, flood func(*vpaRun, context.Context) error) (responsiveness, error) {
 		return onFreshCluster(ctx, work, func(r *vpaRun, ctx context.Context) (result responsiveness, err error) {
-			kubeconfig, err := r.OperatorKubeconfig(ctx)
-			if err != nil {
-				return result, err
-			}
-			operator, err := b.startOperator(kubeconfig, loops, "--leader-elect=true")
+			operator, err := b.startOperator(r.operator.Kubeconfig, loops, "--leader-elect=true")
 			if err != nil {
 				return result, err
 			}

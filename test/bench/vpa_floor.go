@@ -19,7 +19,7 @@ func (r *vpaRun) floor(ctx context.Context) (result *vpaResult, err error) {
 		vpa := floorVPA(r.deployments[i], largerCap)
 		patch, err := json.Marshal(map[string]vpav1.VerticalPodAutoscalerSpec{"spec": vpa.Spec})
 		if err == nil {
-			_, err = r.VPA.AutoscalingV1().VerticalPodAutoscalers(vpa.Namespace).Patch(ctx, vpa.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+			_, err = r.operator.VPA.AutoscalingV1().VerticalPodAutoscalers(vpa.Namespace).Patch(ctx, vpa.Name, types.MergePatchType, patch, metav1.PatchOptions{})
 		}
 		return err
 	}
@@ -38,7 +38,7 @@ func (r *vpaRun) floor(ctx context.Context) (result *vpaResult, err error) {
 }
 
 func (r *vpaRun) createVPA(ctx context.Context, deployment metav1.ObjectMeta) error {
-	_, err := r.VPA.AutoscalingV1().VerticalPodAutoscalers(deployment.Namespace).Create(ctx, floorVPA(deployment, usualCap), metav1.CreateOptions{})
+	_, err := r.operator.VPA.AutoscalingV1().VerticalPodAutoscalers(deployment.Namespace).Create(ctx, floorVPA(deployment, usualCap), metav1.CreateOptions{})
 	return err
 }
 
