@@ -30,6 +30,9 @@ sub vcl_recv {
 }
 
 sub vcl_backend_response {
+  # Stored with the object, this costs a hit less than if vcl_deliver set it.
+  set beresp.http.X-Varnish-Cache = "HIT";
+
   # A page that is missing now may exist in a moment, and health checks must reach the backend.
   if (beresp.status == 404 || bereq.url ~ "health") {
     set beresp.ttl = 0s;
@@ -50,12 +53,11 @@ sub vcl_backend_error {
     }
     return (retry);
   }
+  set beresp.http.X-Varnish-Cache = "HIT";
 }
 
 sub vcl_deliver {
-  if (obj.hits > 0) {
-    set resp.http.X-Varnish-Cache = "HIT";
-  } else {
+  if (obj.hits == 0) {
     set resp.http.X-Varnish-Cache = "MISS";
   }
 }
