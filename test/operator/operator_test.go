@@ -96,9 +96,9 @@ func contains(text string, fragments ...string) error {
 	return nil
 }
 
-func kubectl(t *testing.T, args ...string) string {
+func kubectl(t *testing.T, args ...string) {
 	t.Helper()
-	return cluster.Must(c.Kubectl(t.Context(), "", args...))(t)
+	cluster.Must(c.Kubectl(t.Context(), "", args...))(t)
 }
 
 func TestBadFlagsAreNamed(t *testing.T) {
