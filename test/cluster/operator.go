@@ -63,6 +63,9 @@ func (l *requestLog) wrap(next http.RoundTripper) http.RoundTripper {
 	return faults.TransportFunc(func(request *http.Request) (*http.Response, error) {
 		call := faults.Describe(request)
 		l.seen.Store(call.Verb+" "+call.Resource, true)
+		if request.URL.Query().Has("sendInitialEvents") {
+			l.seen.Store("list "+call.Resource, true) // which takes its place on a server that cannot stream
+		}
 		return next.RoundTrip(request)
 	})
 }

@@ -72,7 +72,7 @@ func TestTakenNamesAreLeftAlone(t *testing.T) {
 	// Couchbase would send the password to wherever their Service points.
 	expect(t, "initialisations", f.site.Calls(inits), 0)
 
-	f.kubectl("delete", "service/db", "pod/db-0001")
+	f.kubectl("delete", "--wait=false", "service/db", "pod/db-0001")
 	f.expectMembers(f.settle(), "db-0000", "db-0001")
 }
 

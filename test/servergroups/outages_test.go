@@ -150,7 +150,7 @@ func TestLeavingAZoneThatIsGoneForGood(t *testing.T) {
 
 	f.edit(func(s *spec) { s.Servers[0].Name, s.Servers[0].ServerGroups = "moved", []string{own[0], own[1], "c"} })
 	f.awaitCondition(v1alpha1.ConditionReady, membership.ReasonScaling, "db-0002 is out of the cluster")
-	f.kubectl("delete", "pod", "db-0002", "--force", "--ignore-not-found") // as deleting its node would
+	f.kubectl("delete", "pod", "db-0002", "--force", "--wait=false", "--ignore-not-found") // as deleting its node would
 	f.expectMembers(f.settle(), "db-0003", "db-0004", "db-0005")
 }
 

@@ -71,7 +71,7 @@ func TestDependentsComeAndGo(t *testing.T) {
 		t.Errorf("the operator wrote to more than status: %+v", vc.ObjectMeta)
 	}
 
-	f.kubectl(append([]string{"delete"}, objects...)...)
+	f.kubectl(append([]string{"delete", "--wait=false"}, objects...)...)
 	f.awaitLabelled(vc, "shop")
 
 	f.kubectl(slices.Concat([]string{"label"}, objects, []string{"varnish-owner-", "varnish-uid-", "team-"})...)
@@ -190,7 +190,7 @@ func TestNameClashChangesNothing(t *testing.T) {
 		t.Errorf("someone else's objects changed from versions %s to %s", before, after)
 	}
 
-	f.kubectl("delete", "svc/web", "role/web-varnish-role")
+	f.kubectl("delete", "--wait=false", "svc/web", "role/web-varnish-role")
 	f.awaitReason(v1alpha1.ConditionReady, "Ready")
 }
 
@@ -236,7 +236,7 @@ func TestClaimTemplatesCannotChangeUnderRunningPods(t *testing.T) {
 	f.awaitReason(v1alpha1.ConditionReconciled, "ClaimTemplatesChanged")
 	f.awaitField("sts/web-varnish", "{.metadata.generation}", "1")
 
-	f.kubectl("delete", "sts/web-varnish")
+	f.kubectl("delete", "--wait=false", "sts/web-varnish")
 	f.awaitField("pvc/disk-web-varnish-0", "{.status.phase}", "Bound")
 	f.awaitReason(v1alpha1.ConditionReady, "Ready")
 }

@@ -53,7 +53,7 @@ func TestOnDeleteWaitsForTheUser(t *testing.T) {
 	f.create(withStrategy("", 0))
 	f.setImage("varnish:2")
 	wantText(t, message(f.awaitReason(v1alpha1.ConditionPodsUpdated, "AwaitingPodDeletion"), v1alpha1.ConditionPodsUpdated), "3 of 3")
-	f.kubectl("delete", "pod/web-varnish-1")
+	f.kubectl("delete", "--wait=false", "pod/web-varnish-1") // kubectl can wait for ever if a successor takes the name
 	f.awaitImages("varnish:1", "varnish:2", "varnish:1")
 }
 

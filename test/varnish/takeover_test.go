@@ -35,11 +35,11 @@ func takesOverFromIBM(r *rig) {
 
 	oldSidecar := []string{"list secrets", "update pods " + r.namespace, "watch endpoints " + r.namespace}
 	agent := []string{"watch nodes", "patch pods " + r.namespace + " web-varnish-0"}
-	r.kubectl("delete", "pod/web-varnish-0")
+	r.kubectl("delete", "--wait=false", "pod/web-varnish-0")
 	r.awaitField("pod/web-varnish-0", "{.spec.containers[*].image}", "varnish:1 varnish:1")
 	r.awaitAccess(true, append(oldSidecar, agent...)...)
 
-	r.kubectl("delete", "pod/web-varnish-1")
+	r.kubectl("delete", "--wait=false", "pod/web-varnish-1")
 	r.awaitAccess(false, oldSidecar...)
 	r.awaitAccess(true, agent...)
 	r.awaitGone("role/web-varnish-role-" + r.namespace)
