@@ -46,6 +46,8 @@ type Kind[T Object] struct {
 	// OwnerLabel names a label that holds the owner's UID. It marks children that cannot
 	// have an owner reference, and those that lost theirs.
 	OwnerLabel string
+	// ConfirmOwner is asked before a child gets its owner reference back.
+	ConfirmOwner OwnerCheck
 	// Merge copies all that we own, apart from metadata, from desired into live, and leaves
 	// what must survive, such as allocated addresses. It must not change desired.
 	Merge func(live, desired T)
@@ -136,6 +138,11 @@ func (a *Applier[T]) Apply(ctx context.Context, desired T) (T, error) {
 	merged, why := a.drift(live, desired)
 	if why == "" {
 		return live, nil
+	}
+	if owner := metav1.GetControllerOfNoCopy(desired); owner != nil && metav1.GetControllerOfNoCopy(live) == nil {
+		if err := a.ConfirmOwner(ctx, key.Namespace, owner); err != nil {
+			return none, err
+		}
 	}
 	merged.SetManagedFields(nil) // the cached ones are trimmed; nil leaves the server's alone
 	updated, err := a.Client(key.Namespace).Update(ctx, merged, metav1.UpdateOptions{FieldManager: FieldManager})

@@ -162,3 +162,21 @@ func TestMissedEvents(t *testing.T) {
 	expect(t, "cluster", f.get().Status.ClusterID, id)
 	expect(t, "pods created", f.podsCreated.Load(), 6)
 }
+
+// To take an orphan back for a cluster that is gone would hand it to the garbage collector.
+func TestOrphansSurviveAStaleCache(t *testing.T) {
+	f := newFixture(t)
+	s := durable(zones, 1)
+	s.DeletionPolicy = v1alpha1.Delete
+	f.create(s)
+	f.settle()
+	uids := func() string {
+		return f.kubectl("get", "pods,pvc,services,pdb,secrets", "-o", "jsonpath={.items[*].metadata.uid}{.items[*].metadata.deletionTimestamp}")
+	}
+	before := uids()
+
+	f.injector.Hold("couchbaseclusters")
+	f.kubectl("delete", "couchbasecluster", "db", "--cascade=orphan")
+	time.Sleep(4 * quiet)
+	expect(t, "objects", uids(), before)
+}

@@ -193,6 +193,29 @@ func staleCachesDoNoHarm(r *rig) {
 	}
 }
 
+// orphansSurviveAStaleCache holds that nothing is taken back for a cluster that is gone, which
+// would hand it to the garbage collector.
+func orphansSurviveAStaleCache(r *rig) {
+	r.start("zonewise:1")
+	r.create(withEverything)
+	r.settle()
+	const kinds = "sts,services,configmaps,secrets,serviceaccounts,roles,rolebindings,pdb"
+	uids := func() string {
+		return r.kubectl("get", kinds, "-l", "varnish-owner=web", "-o", "jsonpath={.items[*].metadata.uid}")
+	}
+	before := uids()
+
+	release := r.faults.Hold("varnishclusters")
+	r.kubectl("delete", "vc/web", "--cascade=orphan")
+	time.Sleep(4 * quiet)
+	release()
+	cluster.Check(r, r.faults.AwaitQuiet(quiet))
+	if after := uids(); after != before {
+		r.Errorf("the orphans changed from\n%s to\n%s", before, after)
+	}
+	r.kubectl("delete", kinds, "-l", "varnish-owner=web")
+}
+
 func missedEventsAreMadeUp(r *rig) {
 	r.start("zonewise:1")
 	r.create(withEverything)

@@ -194,6 +194,18 @@ func TestNameClashChangesNothing(t *testing.T) {
 	f.awaitReason(v1alpha1.ConditionReady, "Ready")
 }
 
+func TestSomeoneElsesAccountAndSecretAreNotUsed(t *testing.T) {
+	f := newFixture(t)
+	f.kubectl("create", "serviceaccount", "web-varnish-serviceaccount")
+	f.kubectl("create", "secret", "generic", "web-varnish-secret")
+	f.submit("web", nil)
+	wantText(t, message(f.awaitReason(v1alpha1.ConditionReady, "NameClash"), v1alpha1.ConditionReady), "ServiceAccount ", "Secret ")
+	f.awaitField("secret/web-varnish-secret", "{.data}", "")
+	if made := f.kubectl("get", "statefulsets,rolebindings", "-o", "name"); made != "" {
+		t.Errorf("someone else's account got %s", made)
+	}
+}
+
 func TestUsersSecretIsFilledButNotTaken(t *testing.T) {
 	f := newFixture(t)
 	f.kubectl("create", "secret", "generic", "mine", "--from-literal=other=x")

@@ -41,6 +41,7 @@ func TestFaults(t *testing.T) {
 		{"delay", delaySurvivesRestarts},
 		{"crash", crashesAfterEachWrite},
 		{"stale", staleCachesDoNoHarm},
+		{"orphans", orphansSurviveAStaleCache},
 		{"missed", missedEventsAreMadeUp},
 		{"walk", specWalksEndWhereAFreshCreateWould},
 		{"neighbours", neighboursCauseNoHotLoop},

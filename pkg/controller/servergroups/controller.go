@@ -123,15 +123,16 @@ func (c *loop) watch(ctx context.Context) {
 	core, policy := c.Kube.CoreV1(), c.Kube.PolicyV1()
 	c.pods = watchDependents(ctx, c.runner, &corev1.Pod{}, core.RESTClient(), "pods", trimPod)
 	c.claims = watchDependents(ctx, c.runner, &corev1.PersistentVolumeClaim{}, core.RESTClient(), "persistentvolumeclaims", trimClaim)
+	confirmOwner := controller.NewOwnerCheck(c.Zonewise.CouchbaseV1alpha1().CouchbaseClusters)
 	c.services = controller.NewApplier(ctx, controller.Kind[*corev1.Service]{
-		Name: "Service", Empty: &corev1.Service{}, OwnerLabel: labelUID, Merge: mergeService,
+		Name: "Service", Empty: &corev1.Service{}, OwnerLabel: labelUID, ConfirmOwner: confirmOwner, Merge: mergeService,
 		Cache:     watchDependents(ctx, c.runner, &corev1.Service{}, core.RESTClient(), "services", nil),
 		Client:    func(namespace string) controller.Client[*corev1.Service] { return core.Services(namespace) },
 		Immutable: func(live, _ *corev1.Service) bool { return live.Spec.ClusterIP != corev1.ClusterIPNone },
 	})
 	type budget = policyv1.PodDisruptionBudget
 	c.budgets = controller.NewApplier(ctx, controller.Kind[*budget]{
-		Name: "PodDisruptionBudget", Empty: &budget{}, OwnerLabel: labelUID,
+		Name: "PodDisruptionBudget", Empty: &budget{}, OwnerLabel: labelUID, ConfirmOwner: confirmOwner,
 		Merge:  func(live, desired *budget) { live.Spec = *desired.Spec.DeepCopy() },
 		Cache:  watchDependents(ctx, c.runner, &budget{}, policy.RESTClient(), "poddisruptionbudgets", nil),
 		Client: func(namespace string) controller.Client[*budget] { return policy.PodDisruptionBudgets(namespace) },

@@ -116,6 +116,12 @@ func patchMetadata[T controller.Object](ctx context.Context, p *pass, client cli
 	if _, futile := p.overruled.Get(attempt{live.GetUID(), string(patch)}); futile {
 		return live, false, nil
 	}
+	// An owner that is gone, or that no longer wants its data deleted, would have live collected.
+	if metav1.IsControlledBy(desired, p.Cluster) && !metav1.IsControlledBy(live, p.Cluster) {
+		if err := p.confirm(); err != nil {
+			return live, false, err
+		}
+	}
 	if patched, err = client.Patch(ctx, live.GetName(), types.StrategicMergePatchType, patch, patchOptions); err != nil {
 		return live, false, staleIfGone(fmt.Errorf("update the metadata of %s: %w", live.GetName(), err))
 	}

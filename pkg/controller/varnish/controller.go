@@ -86,23 +86,23 @@ func (c *loop) watch(ctx context.Context) error {
 	})
 	watchOwners(ctx, c.runner, c.pods)
 
-	c.statefulSets = newDependents(ctx, c.runner, &appsv1.StatefulSet{}, apps.RESTClient(), apps.StatefulSets, mergeStatefulSet)
-	c.services = newDependents(ctx, c.runner, &corev1.Service{}, core.RESTClient(), core.Services, mergeService)
-	c.configMaps = newDependents(ctx, c.runner, &corev1.ConfigMap{}, core.RESTClient(), core.ConfigMaps, mergeConfigMap)
-	c.secrets = newDependents(ctx, c.runner, &corev1.Secret{}, core.RESTClient(), core.Secrets, nil)
-	c.accounts = newDependents(ctx, c.runner, &corev1.ServiceAccount{}, core.RESTClient(), core.ServiceAccounts, mergeAccount)
-	c.roles = newDependents(ctx, c.runner, &rbacv1.Role{}, rbac.RESTClient(), rbac.Roles, mergeRole)
-	c.roleBindings = newDependents(ctx, c.runner, &rbacv1.RoleBinding{}, rbac.RESTClient(), rbac.RoleBindings, mergeRoleBinding)
-	c.clusterRoles = newDependents(ctx, c.runner, &rbacv1.ClusterRole{}, rbac.RESTClient(), clusterScoped(rbac.ClusterRoles()), mergeClusterRole)
-	c.clusterRoleBindings = newDependents(ctx, c.runner, &rbacv1.ClusterRoleBinding{}, rbac.RESTClient(), clusterScoped(rbac.ClusterRoleBindings()), mergeClusterRoleBinding)
-	c.budgets = newDependents(ctx, c.runner, &policyv1.PodDisruptionBudget{}, policy.RESTClient(), policy.PodDisruptionBudgets, mergeBudget)
+	c.statefulSets = newDependents(ctx, c, &appsv1.StatefulSet{}, apps.RESTClient(), apps.StatefulSets, mergeStatefulSet)
+	c.services = newDependents(ctx, c, &corev1.Service{}, core.RESTClient(), core.Services, mergeService)
+	c.configMaps = newDependents(ctx, c, &corev1.ConfigMap{}, core.RESTClient(), core.ConfigMaps, mergeConfigMap)
+	c.secrets = newDependents(ctx, c, &corev1.Secret{}, core.RESTClient(), core.Secrets, nil)
+	c.accounts = newDependents(ctx, c, &corev1.ServiceAccount{}, core.RESTClient(), core.ServiceAccounts, mergeAccount)
+	c.roles = newDependents(ctx, c, &rbacv1.Role{}, rbac.RESTClient(), rbac.Roles, mergeRole)
+	c.roleBindings = newDependents(ctx, c, &rbacv1.RoleBinding{}, rbac.RESTClient(), rbac.RoleBindings, mergeRoleBinding)
+	c.clusterRoles = newDependents(ctx, c, &rbacv1.ClusterRole{}, rbac.RESTClient(), clusterScoped(rbac.ClusterRoles()), mergeClusterRole)
+	c.clusterRoleBindings = newDependents(ctx, c, &rbacv1.ClusterRoleBinding{}, rbac.RESTClient(), clusterScoped(rbac.ClusterRoleBindings()), mergeClusterRoleBinding)
+	c.budgets = newDependents(ctx, c, &policyv1.PodDisruptionBudget{}, policy.RESTClient(), policy.PodDisruptionBudgets, mergeBudget)
 	c.services.Immutable = func(live, desired *corev1.Service) bool { return isHeadless(live) != isHeadless(desired) }
 	c.roleBindings.Immutable = func(live, desired *rbacv1.RoleBinding) bool { return live.RoleRef != desired.RoleRef }
 	c.clusterRoleBindings.Immutable = func(live, desired *rbacv1.ClusterRoleBinding) bool { return live.RoleRef != desired.RoleRef }
 
 	c.backends = newBackendWatches(ctx, core.RESTClient(), c.runner)
 	var err error
-	c.monitors, err = newServiceMonitors(c.Config, c.runner, c.enqueueAll)
+	c.monitors, err = newServiceMonitors(c)
 	c.caches = []controller.Informer{
 		c.clusters, c.pods, c.monitors, c.statefulSets.Cache, c.services.Cache, c.configMaps.Cache, c.secrets.Cache, c.accounts.Cache,
 		c.roles.Cache, c.roleBindings.Cache, c.clusterRoles.Cache, c.clusterRoleBindings.Cache, c.budgets.Cache,

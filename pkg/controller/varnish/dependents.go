@@ -22,14 +22,15 @@ type dependents[T controller.Object] struct {
 }
 
 func newDependents[T controller.Object, C controller.Client[T]](
-	ctx context.Context, runner *controller.Runner, empty T, group cache.Getter, client func(namespace string) C, merge func(live, desired T),
+	ctx context.Context, c *loop, empty T, group cache.Getter, client func(namespace string) C, merge func(live, desired T),
 ) dependents[T] {
 	kind := reflect.TypeOf(empty).Elem().Name()
 	objects := controller.NewCache(empty, controller.Source[T]{Client: group, Resource: strings.ToLower(kind) + "s", LabelSelector: v1alpha1.LabelOwner})
-	watchOwners(ctx, runner, objects)
+	watchOwners(ctx, c.runner, objects)
 	return dependents[T]{controller.NewApplier(ctx, controller.Kind[T]{
 		Name: kind, Empty: empty, Cache: objects, OwnerLabel: v1alpha1.LabelUID, Merge: merge,
-		Client: func(namespace string) controller.Client[T] { return client(namespace) },
+		ConfirmOwner: controller.NewOwnerCheck(c.Zonewise.VarnishV1alpha1().VarnishClusters),
+		Client:       func(namespace string) controller.Client[T] { return client(namespace) },
 	})}
 }
 

@@ -44,6 +44,9 @@ func (c *loop) syncSecret(ctx context.Context, vc *v1alpha1.VarnishCluster, meta
 	if ours {
 		secret.Labels = meta.Labels
 		if metav1.GetControllerOfNoCopy(secret) == nil {
+			if err := c.secrets.ConfirmOwner(ctx, meta.Namespace, &meta.OwnerReferences[0]); err != nil {
+				return err
+			}
 			secret.OwnerReferences = meta.OwnerReferences
 		}
 	} else {

@@ -52,23 +52,21 @@ func (l *ServiceMonitorList) DeepCopyObject() runtime.Object {
 // serviceMonitors is a kind of dependent whose CRD may come and go.
 type serviceMonitors struct {
 	client rest.Interface
-	runner *controller.Runner
-	// changed is called when the CRD has come or gone.
-	changed func()
+	loop   *loop
 	// served is nil while the CRD is missing.
 	served atomic.Pointer[dependents[*ServiceMonitor]]
 	// known is closed once served can be trusted.
 	known chan struct{}
 }
 
-func newServiceMonitors(config *rest.Config, runner *controller.Runner, changed func()) (*serviceMonitors, error) {
+func newServiceMonitors(c *loop) (*serviceMonitors, error) {
 	version, scheme := serviceMonitorResource.GroupVersion(), runtime.NewScheme()
 	scheme.AddKnownTypes(version, &ServiceMonitor{}, &ServiceMonitorList{})
 	metav1.AddToGroupVersion(scheme, version)
-	config = rest.CopyConfig(config)
+	config := rest.CopyConfig(c.Config)
 	config.APIPath, config.GroupVersion, config.NegotiatedSerializer = "/apis", &version, serializer.NewCodecFactory(scheme).WithoutConversion()
 	client, err := rest.RESTClientFor(config)
-	return &serviceMonitors{client: client, runner: runner, changed: changed, known: make(chan struct{})}, err
+	return &serviceMonitors{client: client, loop: c, known: make(chan struct{})}, err
 }
 
 // Run implements controller.Informer.
@@ -77,13 +75,13 @@ func (s *serviceMonitors) Run(ctx context.Context) {
 	set := func(monitors *dependents[*ServiceMonitor]) {
 		s.served.Store(monitors)
 		markKnown()
-		s.changed()
+		s.loop.enqueueAll()
 	}
 	client := func(namespace string) *gentype.Client[*ServiceMonitor] {
 		return gentype.NewClient(serviceMonitorResource.Resource, s.client, metav1.ParameterCodec, namespace, func() *ServiceMonitor { return &ServiceMonitor{} })
 	}
 	controller.WhileServed(ctx, s.client, serviceMonitorResource, func(ctx context.Context) {
-		monitors := newDependents(ctx, s.runner, &ServiceMonitor{}, s.client, client, func(live, desired *ServiceMonitor) { live.Spec = desired.Spec })
+		monitors := newDependents(ctx, s.loop, &ServiceMonitor{}, s.client, client, func(live, desired *ServiceMonitor) { live.Spec = desired.Spec })
 		var running sync.WaitGroup
 		running.Go(func() { monitors.Cache.Run(ctx) })
 		if monitors.Cache.WaitForSync(ctx) {
