@@ -13,7 +13,7 @@ var (
 	// position matches the compiler's ('/etc/varnish/x.vcl' Line 4 Pos 13), and a range's end.
 	position = regexp.MustCompile(`\('([^']*)' Line (\d+) Pos \d+\)(?: -- ?(?:\(Pos \d+\))?)?`)
 	// noise matches the lines that say nothing about the cause, or only line up in a terminal.
-	noise = regexp.MustCompile(`^(Message from VCC-compiler:|Running VCC-compiler failed.*|VCL compilation failed|[-#]*)$`)
+	noise = regexp.MustCompile(`^(Message from VCC-compiler:|Running VCC-compiler failed.*|Could not delete '.*vgc\.sym'.*|VCL compilation failed|[-#]*)$`)
 )
 
 // Explain rewrites varnishd's complaint about this VCL as one line whose positions read

@@ -131,7 +131,7 @@ func TestLocalVCLIsCompiled(t *testing.T) {
 	if r := try("", ""); r.exit != 0 || !strings.Contains(r.stdout, "# nginx-5") || !strings.Contains(r.stderr, "Taken from ConfigMap vcl: backends.vcl.tmpl.\nThe VCL compiles.") {
 		t.Errorf("for good VCL, got %+v", r)
 	}
-	if r := try("sub vcl_recv { set req.nope = 1; }", ""); r.exit != 1 || !strings.Contains(r.stderr, "does not compile") || !strings.Contains(r.stderr, "entrypoint.vcl.tmpl:5:") {
+	if r := try("sub vcl_recv { set req.nope = 1; }", ""); r.exit != 1 || !strings.Contains(r.stderr, "does not compile: Symbol not found") || !strings.Contains(r.stderr, "entrypoint.vcl.tmpl:5:") {
 		t.Errorf("for bad VCL, got %+v", r)
 	}
 	if r := try("{{ .Nope }}", ""); r.exit != 1 || !strings.Contains(r.stderr, "Nope") {
