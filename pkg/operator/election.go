@@ -90,6 +90,11 @@ type fence struct {
 	until atomic.Pointer[time.Time]
 }
 
+func (f *fence) passed() bool {
+	until := f.until.Load()
+	return until != nil && time.Now().After(*until)
+}
+
 func (f *fence) wrap(next http.RoundTripper) http.RoundTripper {
 	return fencedTransport{fence: f, next: next}
 }
@@ -100,7 +105,7 @@ type fencedTransport struct {
 }
 
 func (t fencedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
-	if until := t.fence.until.Load(); until != nil && request.Method != http.MethodGet && time.Now().After(*until) {
+	if request.Method != http.MethodGet && t.fence.passed() {
 		return nil, ErrLeaseLost
 	}
 	return t.next.RoundTrip(request)
@@ -118,6 +123,10 @@ func (l *fencedLock) Create(ctx context.Context, record resourcelock.LeaderElect
 }
 
 func (l *fencedLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	// After an outage the elector gives the lease back without a look at who holds it by now.
+	if record.HolderIdentity == "" && l.fence.passed() {
+		return ErrLeaseLost
+	}
 	return l.extend(func() error { return l.Interface.Update(ctx, record) }, record)
 }
 

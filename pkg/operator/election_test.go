@@ -46,3 +46,15 @@ func TestFenceStopsWritesOnceTheLeaseMayHavePassed(t *testing.T) {
 		}
 	}
 }
+
+func TestALeaseThatMayHavePassedIsNotGivenBack(t *testing.T) {
+	for grant, want := range map[time.Duration]error{time.Hour: nil, -time.Second: ErrLeaseLost} {
+		lock := &fencedLock{Interface: grantingLock{}, fence: &fence{}, grant: grant}
+		if err := lock.Update(t.Context(), resourcelock.LeaderElectionRecord{HolderIdentity: "us"}); err != nil {
+			t.Fatal(err)
+		}
+		if err := lock.Update(t.Context(), resourcelock.LeaderElectionRecord{}); !errors.Is(err, want) {
+			t.Errorf("with %s of the lease left: got %v, want %v", grant, err, want)
+		}
+	}
+}

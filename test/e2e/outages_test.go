@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -58,10 +59,13 @@ func apiServerDown(s site) {
 		s.editVCL() // the agents' watches are back
 		s.awaitWhole(3)
 	})
-	restarts := kubectl(s.T, "", "-n", "zonewise-system", "get", "pods", "-o", "jsonpath={.items[*].status.containerStatuses[*].restartCount}")
-	if strings.Trim(restarts, "0 ") == "" {
-		s.Error("the leader did not exit, so -api-off left it the API server")
-	}
+	cluster.Eventually(s, func() error {
+		restarts := kubectl(s.T, "", "-n", "zonewise-system", "get", "pods", "-o", "jsonpath={.items[*].status.containerStatuses[*].restartCount}")
+		if strings.Trim(restarts, "0 ") == "" {
+			return errors.New("the leader did not exit, so -api-off left it the API server")
+		}
+		return nil
+	})
 }
 
 // kill ends a program in the first Varnish pod from its neighbour container, and waits until
