@@ -19,6 +19,8 @@ type ZoneLoss struct {
 	// LostVBuckets would have no live copy. Where the zone is not exactly one server group,
 	// more may be lost.
 	LostVBuckets int `json:"lostVBuckets"`
+	// Assumed says that Couchbase has not been read, so that only the placement was judged.
+	Assumed bool `json:"assumed,omitempty"`
 	// Problems is empty if Couchbase would fail the zone over by itself and go on serving
 	// everything. The gravest comes first.
 	Problems []Finding `json:"problems,omitempty"`
@@ -41,7 +43,7 @@ func (o Objects) WithoutZone(zone string) ZoneLoss {
 
 func (o Objects) without(zone string, within func(*v1alpha1.Member) bool) ZoneLoss {
 	redundancy := o.Cluster.Status.Redundancy
-	loss := ZoneLoss{Zone: zone}
+	loss := ZoneLoss{Zone: zone, Assumed: redundancy == nil}
 	// Each says, of what the zone has a part in, whether it goes on elsewhere.
 	services, groups := map[v1alpha1.Service]bool{}, map[string]bool{}
 	for _, m := range o.Cluster.Status.Members {

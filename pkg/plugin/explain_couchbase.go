@@ -116,6 +116,8 @@ func outcome(loss *membership.ZoneLoss) string {
 		return loss.Problems[0].Message
 	case len(loss.Members) == 0:
 		return "not affected"
+	case loss.Assumed:
+		return "a majority would remain, but Couchbase has not been read yet"
 	}
 	return "Couchbase fails the zone over by itself"
 }
