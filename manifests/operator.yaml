@@ -43,8 +43,8 @@ spec:
           readinessProbe:
             httpGet: {path: /readyz, port: health}
             periodSeconds: 3
-          resources:
-            requests: {cpu: 50m, memory: 128Mi}
+          resources: # from docs/performance.md
+            requests: {cpu: 100m, memory: 192Mi}
             limits: {memory: 1Gi}
           securityContext:
             allowPrivilegeEscalation: false
