@@ -18,12 +18,12 @@ import (
 	"github.com/zonewise/zonewise/test/load"
 )
 
-// legacyVCL is written as for IBM's operator: pod names, one port, a vmod from varnish-modules.
+// legacyVCL is written as for IBM's operator: pod names, one port and a dummy backend.
 // Extra goes into each backend.
 func legacyVCL(extra string) map[string]string {
 	return map[string]string{
 		entrypoint: `vcl 4.0;
-import var;
+import std;
 include "backends.vcl";
 sub vcl_recv { set req.backend_hint = pods.backend(); }
 `,
@@ -40,7 +40,7 @@ backend {{ .PodName }} {
 }
 {{ end }}
 sub vcl_init {
-  var.global_set("found", "{{ len .Backends }}");
+  std.log("found {{ len .Backends }}");
   new pods = directors.random();
   {{- range .Backends }}
   pods.add_backend({{ .PodName }}, {{ .Weight }});
