@@ -212,12 +212,10 @@ func (v *varnishPod) awaitSameAs(other *varnishPod) {
 
 func TestNeedsNoAPIServerToKeepServing(t *testing.T) {
 	s := newSite(t, nil)
-	pods := s.addBackends("a1")
+	pods := s.addBackends("a1", "a2")
 	v := s.addVarnish("a")
-	v.awaitAnnotation(v1alpha1.AnnotationBackends, "1")
-	outage := v.faults.CrashAfter(1)
-	pods = append(pods, s.addBackends("a2")...)
-	<-outage
+	v.awaitServing(pods...)
+	v.faults.CrashAfter(0)
 	v.faults.ExpireWatches()
 
 	v.Kill()

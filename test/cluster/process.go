@@ -2,7 +2,9 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
@@ -76,16 +78,20 @@ func (p *Process) Output() string {
 	return string(out)
 }
 
-// FreeAddresses returns loopback addresses on which nothing listens.
+// FreeAddresses returns loopback addresses on which nothing listens. Their ports lie below those
+// that the kernel hands to connections, one of which could take a port before its server starts.
 func FreeAddresses(n int) ([]string, error) {
-	addresses := make([]string, n)
-	for i := range addresses {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
+	var addresses []string
+	for len(addresses) < n {
+		listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", 20000+rand.N(12000)))
+		if errors.Is(err, syscall.EADDRINUSE) {
+			continue
+		}
 		if err != nil {
 			return nil, err
 		}
 		defer listener.Close()
-		addresses[i] = listener.Addr().String()
+		addresses = append(addresses, listener.Addr().String())
 	}
 	return addresses, nil
 }
