@@ -7,7 +7,7 @@ ARCHES ?= $(shell go env GOARCH)
 SOAK ?= 30m
 
 TOOLS := $(CURDIR)/bin/tools
-BUILD = go build $(BUILD_FLAGS) -ldflags '-s -w -X github.com/zonewise/zonewise/pkg/version.Version=$(VERSION)'
+BUILD = go build $(BUILD_FLAGS) -ldflags '-s -w -X github.com/zonewise/zonewise/internal/version.Version=$(VERSION)'
 PACK := go -C hack/tools run ./image
 
 # The agent is copied into other people's images, so nothing may link against a C library.
@@ -61,7 +61,7 @@ image: ## Build IMAGE for ARCHES into dist/image.tar
 	$(call pack,image,$(IMAGE),/zonewise,./cmd/zonewise ./cmd/varnish-agent)
 
 test-image: ## Build TEST_IMAGE, which make e2e needs, into dist/test-image.tar
-	$(call pack,test-image,$(TEST_IMAGE),/couchbasesim,./test/e2e/toolbox ./test/couchbasesim/couchbasesim)
+	$(call pack,test-image,$(TEST_IMAGE),/couchbasesim,./test/e2e/toolbox ./test/framework/couchbasesim/couchbasesim)
 
 push: image ## Build IMAGE for ARCHES and push it
 	$(if $(findstring /,$(IMAGE)),,$(error IMAGE must name your registry, as in IMAGE=registry.example/zonewise:v1))

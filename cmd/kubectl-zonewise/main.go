@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 
-	"github.com/zonewise/zonewise/pkg/plugin"
+	"github.com/zonewise/zonewise/internal/plugin"
 )
 
 func main() {

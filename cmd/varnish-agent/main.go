@@ -19,8 +19,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 
-	"github.com/zonewise/zonewise/pkg/controller/agent"
-	"github.com/zonewise/zonewise/pkg/version"
+	"github.com/zonewise/zonewise/internal/varnish/agent"
+	"github.com/zonewise/zonewise/internal/version"
 )
 
 const usage = `Usage:

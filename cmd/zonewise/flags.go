@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/zonewise/zonewise/pkg/operator"
+	"github.com/zonewise/zonewise/internal/operator"
 )
 
 // processFlags are the flags that belong to no loop.

@@ -19,12 +19,12 @@ import (
 	_ "k8s.io/component-base/metrics/prometheus/clientgo" // queue, request and election metrics
 	"k8s.io/klog/v2"
 
+	"github.com/zonewise/zonewise/internal/operator"
+	"github.com/zonewise/zonewise/internal/version"
 	"github.com/zonewise/zonewise/pkg/controller"
 	"github.com/zonewise/zonewise/pkg/controller/servergroups"
 	"github.com/zonewise/zonewise/pkg/controller/varnish"
 	"github.com/zonewise/zonewise/pkg/controller/vpa"
-	"github.com/zonewise/zonewise/pkg/operator"
-	"github.com/zonewise/zonewise/pkg/version"
 )
 
 func main() {

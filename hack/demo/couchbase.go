@@ -10,13 +10,13 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
-	"github.com/zonewise/zonewise/test/cluster"
+	"github.com/zonewise/zonewise/test/framework"
 )
 
-func showCouchbase(ctx context.Context, c *cluster.Cluster) error {
+func showCouchbase(ctx context.Context, c *framework.Cluster) error {
 	fmt.Print("\nCouchbase (a simulator of its REST API): where the scheduler put the members of each class\n\n")
 	var couchbase *v1alpha1.CouchbaseCluster
-	if err := cluster.Await(ctx, func() (err error) {
+	if err := framework.Await(ctx, func() (err error) {
 		couchbase, err = c.Zonewise.CouchbaseV1alpha1().CouchbaseClusters("default").Get(ctx, "couchbase", metav1.GetOptions{})
 		if err == nil && !meta.IsStatusConditionTrue(couchbase.Status.Conditions, v1alpha1.ConditionReady) {
 			err = fmt.Errorf("the CouchbaseCluster is not ready: %+v", couchbase.Status.Conditions)

@@ -14,14 +14,14 @@ import (
 	"k8s.io/klog/v2"
 
 	couchbasev1alpha1 "github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
-	"github.com/zonewise/zonewise/test/cluster"
-	"github.com/zonewise/zonewise/test/couchbasesim"
-	"github.com/zonewise/zonewise/test/couchbasesim/inprocess"
-	"github.com/zonewise/zonewise/test/kubelet"
+	"github.com/zonewise/zonewise/test/framework"
+	"github.com/zonewise/zonewise/test/framework/couchbasesim"
+	"github.com/zonewise/zonewise/test/framework/couchbasesim/inprocess"
+	"github.com/zonewise/zonewise/test/framework/kubelet"
 )
 
 // The zones have the names that the Couchbase example gives its server groups.
-var nodes = []cluster.Node{
+var nodes = []framework.Node{
 	{Name: "small", Zone: "ServerGroup1", CPU: "4", Memory: "16Gi"},
 	{Name: "medium", Zone: "ServerGroup2", CPU: "8", Memory: "32Gi"},
 	{Name: "large", Zone: "ServerGroup3", CPU: "16", Memory: "64Gi"},
@@ -41,7 +41,7 @@ func main() {
 
 func run(ctx context.Context) error {
 	fmt.Println("Starting etcd, kube-apiserver, the controller manager and the scheduler on loopback")
-	c, err := cluster.Start(ctx, cluster.Options{Controllers: true})
+	c, err := framework.Start(ctx, framework.Options{Controllers: true})
 	if err != nil {
 		return err
 	}
@@ -63,7 +63,7 @@ func run(ctx context.Context) error {
 	if _, err := c.Kubectl(ctx, "", "apply", "-f", "manifests/examples"); err != nil {
 		return err
 	}
-	for _, show := range []func(context.Context, *cluster.Cluster) error{showVarnish, showCouchbase, showCaps} {
+	for _, show := range []func(context.Context, *framework.Cluster) error{showVarnish, showCouchbase, showCaps} {
 		if err := show(ctx, c); err != nil {
 			return fmt.Errorf("%w\nThe operator's log:\n%s", err, operator.Output())
 		}
@@ -75,8 +75,8 @@ func run(ctx context.Context) error {
 	return nil
 }
 
-func startNodes(ctx context.Context, c *cluster.Cluster) (*kubelet.Kubelet, error) {
-	agent, err := cluster.Build(ctx, c.Dir, "./cmd/varnish-agent")
+func startNodes(ctx context.Context, c *framework.Cluster) (*kubelet.Kubelet, error) {
+	agent, err := framework.Build(ctx, c.Dir, "./cmd/varnish-agent")
 	if err != nil {
 		return nil, err
 	}
@@ -91,8 +91,8 @@ func startNodes(ctx context.Context, c *cluster.Cluster) (*kubelet.Kubelet, erro
 	})
 }
 
-func startOperator(ctx context.Context, c *cluster.Cluster) (*cluster.Process, error) {
-	binary, err := cluster.Build(ctx, c.Dir, "./cmd/zonewise")
+func startOperator(ctx context.Context, c *framework.Cluster) (*framework.Process, error) {
+	binary, err := framework.Build(ctx, c.Dir, "./cmd/zonewise")
 	if err != nil {
 		return nil, err
 	}
@@ -100,15 +100,15 @@ func startOperator(ctx context.Context, c *cluster.Cluster) (*cluster.Process, e
 	if err != nil {
 		return nil, err
 	}
-	return cluster.StartProcess(filepath.Join(c.Dir, "zonewise.log"), nil, binary,
+	return framework.StartProcess(filepath.Join(c.Dir, "zonewise.log"), nil, binary,
 		"--kubeconfig="+kubeconfig, "--metrics-bind-address=0", "--health-bind-address=0", "--agent-image=zonewise:dev", "-v=2")
 }
 
-func stayUp(ctx context.Context, c *cluster.Cluster, operator *cluster.Process) error {
-	if _, err := cluster.Build(ctx, c.Dir, "./cmd/kubectl-zonewise"); err != nil {
+func stayUp(ctx context.Context, c *framework.Cluster, operator *framework.Process) error {
+	if _, err := framework.Build(ctx, c.Dir, "./cmd/kubectl-zonewise"); err != nil {
 		return err
 	}
-	if err := os.Symlink(cluster.Tool("kubectl"), filepath.Join(c.Dir, "kubectl")); err != nil {
+	if err := os.Symlink(framework.Tool("kubectl"), filepath.Join(c.Dir, "kubectl")); err != nil {
 		return err
 	}
 	fmt.Printf(`

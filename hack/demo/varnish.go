@@ -12,9 +12,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
-	"github.com/zonewise/zonewise/test/cluster"
-	"github.com/zonewise/zonewise/test/kubelet"
-	"github.com/zonewise/zonewise/test/load"
+	"github.com/zonewise/zonewise/test/framework"
+	"github.com/zonewise/zonewise/test/framework/kubelet"
+	"github.com/zonewise/zonewise/test/framework/load"
 )
 
 const (
@@ -22,7 +22,7 @@ const (
 	requests       = 3000
 )
 
-func showVarnish(ctx context.Context, c *cluster.Cluster) error {
+func showVarnish(ctx context.Context, c *framework.Cluster) error {
 	fmt.Printf("\nVarnish: where %d requests through each real varnishd went (zoneBalancing: auto)\n\n", requests)
 	if err := showSplit(ctx, c, 6); err != nil {
 		return err
@@ -34,7 +34,7 @@ func showVarnish(ctx context.Context, c *cluster.Cluster) error {
 	return showSplit(ctx, c, 5)
 }
 
-func showSplit(ctx context.Context, c *cluster.Cluster, backendCount int) error {
+func showSplit(ctx context.Context, c *framework.Cluster, backendCount int) error {
 	varnishes, backends, err := awaitPods(ctx, c, backendCount)
 	if err != nil {
 		return err
@@ -66,8 +66,8 @@ func showSplit(ctx context.Context, c *cluster.Cluster, backendCount int) error 
 }
 
 // awaitPods waits until the example's three Varnish pods all serve the given number of backends.
-func awaitPods(ctx context.Context, c *cluster.Cluster, backendCount int) (varnishes, backends []corev1.Pod, err error) {
-	err = cluster.Await(ctx, func() error {
+func awaitPods(ctx context.Context, c *framework.Cluster, backendCount int) (varnishes, backends []corev1.Pod, err error) {
+	err = framework.Await(ctx, func() error {
 		pods, err := c.Kube.CoreV1().Pods("default").List(ctx, metav1.ListOptions{})
 		if err != nil {
 			return err
@@ -89,7 +89,7 @@ func awaitPods(ctx context.Context, c *cluster.Cluster, backendCount int) (varni
 	return varnishes, backends, err
 }
 
-func onNode(pods []corev1.Pod, node cluster.Node) []corev1.Pod {
+func onNode(pods []corev1.Pod, node framework.Node) []corev1.Pod {
 	return slices.DeleteFunc(slices.Clone(pods), func(pod corev1.Pod) bool { return pod.Spec.NodeName != node.Name })
 }
 

@@ -2,9 +2,6 @@ package controller
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"sync"
@@ -12,10 +9,11 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/lru"
+
+	"github.com/zonewise/zonewise/internal/digest"
 )
 
 const (
@@ -243,7 +241,7 @@ func (a *Applier[T]) fingerprint(obj T) string {
 	owned.SetLabels(obj.GetLabels())
 	owned.SetOwnerReferences(obj.GetOwnerReferences())
 	owned.SetAnnotations(OverlayAnnotations(nil, obj.GetAnnotations()))
-	return Hash(owned)
+	return digest.Of(owned)
 }
 
 func (a *Applier[T]) create(ctx context.Context, desired T, why string) (T, error) {
@@ -271,11 +269,4 @@ func (a *Applier[T]) settle(desired, live T) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.settled[cache.MetaObjectToName(live)] = state
-}
-
-// Hash returns a short digest of a value's JSON form that is valid as a label value.
-func Hash[T any](value T) string {
-	digest := sha256.New()
-	utilruntime.Must(json.NewEncoder(digest).Encode(value)) // API types always encode
-	return hex.EncodeToString(digest.Sum(nil)[:8])
 }

@@ -11,9 +11,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
-	"github.com/zonewise/zonewise/test/agent/rig"
-	"github.com/zonewise/zonewise/test/cluster"
-	"github.com/zonewise/zonewise/test/load"
+	"github.com/zonewise/zonewise/test/framework"
+	"github.com/zonewise/zonewise/test/framework/load"
+	"github.com/zonewise/zonewise/test/integration/agent/rig"
 )
 
 // subject is the backend that comes and goes. Its weight draws nearly every request, so that
@@ -179,7 +179,7 @@ func (r *agentRun) turn(ctx context.Context, ready bool, samples *[]float64) err
 		return err
 	}
 	r.write = append(r.write, millis(time.Now()))
-	return cluster.Await(ctx, func() error {
+	return framework.Await(ctx, func() error {
 		switch requests, first, last := r.server.Seen(); {
 		case ready && requests > 0:
 			*samples = append(*samples, millis(first))

@@ -15,9 +15,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/zonewise/zonewise/internal/varnish/vcl"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
-	"github.com/zonewise/zonewise/pkg/vcl"
-	"github.com/zonewise/zonewise/test/cluster"
+	"github.com/zonewise/zonewise/test/framework"
 )
 
 const (
@@ -136,7 +136,7 @@ func (p *varnishPod) childUsage(ctx context.Context) (usage, error) {
 		return usage{}, err
 	}
 	_, child, _ := strings.Cut(pids, "Worker:")
-	return usageOf(&cluster.Process{Cmd: &exec.Cmd{Path: "varnishd", Process: &os.Process{Pid: int(number(strings.TrimSpace(child)))}}, Log: p.Log})
+	return usageOf(&framework.Process{Cmd: &exec.Cmd{Path: "varnishd", Process: &os.Process{Pid: int(number(strings.TrimSpace(child)))}}, Log: p.Log})
 }
 
 // sendHits does without net/http, whose own cost would hide a difference between the servers.
@@ -147,7 +147,7 @@ func sendHits(address string) error {
 	}
 	defer conn.Close()
 	request, replies := []byte("GET /page HTTP/1.1\r\nHost: example.com\r\n\r\n"), bufio.NewReader(conn)
-	_ = conn.SetDeadline(time.Now().Add(cluster.Patience)) // TCP has deadlines
+	_ = conn.SetDeadline(time.Now().Add(framework.Patience)) // TCP has deadlines
 	for range hitsInATurn {
 		if _, err := conn.Write(request); err != nil {
 			return err

@@ -14,10 +14,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/zonewise/zonewise/internal/varnish/admin"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
-	"github.com/zonewise/zonewise/pkg/varnish"
-	"github.com/zonewise/zonewise/test/agent/rig"
-	"github.com/zonewise/zonewise/test/cluster"
+	"github.com/zonewise/zonewise/test/framework"
+	"github.com/zonewise/zonewise/test/integration/agent/rig"
 )
 
 const (
@@ -27,7 +27,7 @@ const (
 
 // agentSite is one VarnishCluster and its backends, in the namespace default of a cluster of its own.
 type agentSite struct {
-	*cluster.Cluster
+	*framework.Cluster
 	bench   *bench
 	network *rig.Network
 	vc      *v1alpha1.VarnishCluster
@@ -41,7 +41,7 @@ func (b *bench) withAgentSite(ctx context.Context, files map[string]string, node
 		return err
 	}
 	defer s.network.Close()
-	if s.Cluster, err = cluster.Start(ctx, cluster.Options{}); err != nil {
+	if s.Cluster, err = framework.Start(ctx, framework.Options{}); err != nil {
 		return err
 	}
 	defer s.Stop()
@@ -98,12 +98,12 @@ func (s *agentSite) growTo(ctx context.Context, n int) error {
 // varnishPod is a varnishd, its sidecar if it has one, and our own connection to its management port.
 type varnishPod struct {
 	*rig.Varnishd
-	sidecar *cluster.Process
-	admin   *varnish.Client
+	sidecar *framework.Process
+	admin   *admin.Client
 }
 
 func (p *varnishPod) stop() {
-	for _, process := range []*cluster.Process{p.sidecar, p.Process} {
+	for _, process := range []*framework.Process{p.sidecar, p.Process} {
 		if process != nil {
 			process.Kill()
 		}
@@ -126,7 +126,7 @@ func (s *agentSite) startVarnishd(ctx context.Context, wrapper func(*rig.Varnish
 	if err := p.Start(args...); err != nil {
 		return p, err
 	}
-	return p, cluster.Await(ctx, func() (err error) {
+	return p, framework.Await(ctx, func() (err error) {
 		p.admin, err = p.Dial(ctx)
 		return err
 	})
@@ -135,12 +135,12 @@ func (s *agentSite) startVarnishd(ctx context.Context, wrapper func(*rig.Varnish
 // startSidecar returns once varnishd serves a VCL of the sidecar's.
 func (s *agentSite) startSidecar(ctx context.Context, p *varnishPod, env []string, command ...string) (err error) {
 	command = slices.Concat(p.Wrapper, command)
-	if p.sidecar, err = cluster.StartProcess(filepath.Join(p.Dir, "sidecar.log"), append(env,
+	if p.sidecar, err = framework.StartProcess(filepath.Join(p.Dir, "sidecar.log"), append(env,
 		"KUBECONFIG="+s.Kubeconfig, "NAMESPACE="+s.vc.Namespace, "POD_NAME="+sitePod, "NODE_NAME="+heavyNode(0).Name, "VARNISH_CLUSTER_NAME="+s.vc.Name,
 	), command[0], command[1:]...); err != nil {
 		return err
 	}
-	return cluster.Await(ctx, func() error {
+	return framework.Await(ctx, func() error {
 		running, err := p.admin.Running(ctx)
 		if vcls, _ := p.admin.VCLs(ctx); err == nil && (!running || !strings.HasPrefix(vcls.Active, "v-")) {
 			err = fmt.Errorf("no VCL is served:\n%s", p.sidecar.Output())
@@ -176,7 +176,7 @@ func (s *agentSite) startPeer(ctx context.Context) (*varnishPod, error) {
 
 // awaitDeclared waits until the active VCL has, or lacks, a backend that matches pattern.
 func (p *varnishPod) awaitDeclared(ctx context.Context, pattern string, want bool) error {
-	return cluster.Await(ctx, func() error {
+	return framework.Await(ctx, func() error {
 		listing, err := p.admin.Do(ctx, "backend.list", pattern)
 		if err == nil && strings.Contains(listing, strings.TrimPrefix(pattern, "*")) != want {
 			err = fmt.Errorf("want %s declared: %t, have:\n%s", pattern, want, listing)

@@ -19,9 +19,9 @@ import (
 
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/controller"
-	"github.com/zonewise/zonewise/test/cluster"
-	"github.com/zonewise/zonewise/test/couchbasesim"
-	"github.com/zonewise/zonewise/test/kubelet"
+	"github.com/zonewise/zonewise/test/framework"
+	"github.com/zonewise/zonewise/test/framework/couchbasesim"
+	"github.com/zonewise/zonewise/test/framework/kubelet"
 )
 
 const (
@@ -34,9 +34,9 @@ const (
 
 // couchbaseRun is one contender's control plane, with its CouchbaseClusters and nothing of theirs yet.
 type couchbaseRun struct {
-	*cluster.Cluster
+	*framework.Cluster
 	// operator has the operator's account and encoding, so that the floor pays for the same checks.
-	operator *cluster.Clients
+	operator *framework.Clients
 	clusters map[string]*v1alpha1.CouchbaseCluster
 	pods     *atomic.Int64
 }
@@ -89,7 +89,7 @@ func heavyCouchbaseCluster(i int) *v1alpha1.CouchbaseCluster {
 }
 
 func (b *bench) withCouchbaseClusters(ctx context.Context, measure func(context.Context, *couchbaseRun) error) error {
-	c, err := cluster.Start(ctx, cluster.Options{})
+	c, err := framework.Start(ctx, framework.Options{})
 	if err != nil {
 		return err
 	}
@@ -112,7 +112,7 @@ func (b *bench) withCouchbaseClusters(ctx context.Context, measure func(context.
 	if r.operator, err = connectAsOperator(ctx, c); err != nil {
 		return err
 	}
-	for _, clients := range []*cluster.Clients{c.Clients, r.operator} {
+	for _, clients := range []*framework.Clients{c.Clients, r.operator} {
 		config := rest.CopyConfig(clients.Config)
 		config.ContentType, config.WarningHandler = runtime.ContentTypeProtobuf, rest.NoWarnings{}
 		clients.Kube = kubernetes.NewForConfigOrDie(config)
@@ -170,7 +170,7 @@ func (r *couchbaseRun) measure(ctx context.Context, b *bench) (figures []figure,
 	add := func(name, unit string, value float64) {
 		figures = append(figures, figure{name: name, unit: unit, ours: value})
 	}
-	var process *cluster.Process
+	var process *framework.Process
 	spent := func() (writes float64, used usage, err error) {
 		time.Sleep(2 * time.Second) // the API server counts a write after its watchers have heard of it
 		if writes, err = countWrites(ctx, r.Cluster); err == nil && process != nil {

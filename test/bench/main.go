@@ -14,7 +14,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/zonewise/zonewise/test/cluster"
+	"github.com/zonewise/zonewise/test/framework"
 )
 
 // scenario is one piece of work, measured for us, the peer and the floor.
@@ -76,10 +76,10 @@ func (b *bench) runAll(ctx context.Context, only string) error {
 		return err
 	}
 	defer os.RemoveAll(b.dir)
-	if b.operator, err = cluster.Build(ctx, b.dir, "./cmd/zonewise"); err != nil {
+	if b.operator, err = framework.Build(ctx, b.dir, "./cmd/zonewise"); err != nil {
 		return err
 	}
-	if b.agent, err = cluster.Build(ctx, b.dir, "./cmd/varnish-agent"); err != nil {
+	if b.agent, err = framework.Build(ctx, b.dir, "./cmd/varnish-agent"); err != nil {
 		return err
 	}
 

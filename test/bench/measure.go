@@ -13,22 +13,22 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/zonewise/zonewise/test/cluster"
+	"github.com/zonewise/zonewise/test/framework"
 )
 
 // startOperator runs our operator's binary with one loop, under its shipped RBAC and log level.
-func (b *bench) startOperator(kubeconfig, loop string, args ...string) (*cluster.Process, error) {
-	return cluster.StartProcess(filepath.Join(b.dir, "zonewise.log"), nil, b.operator, append([]string{
+func (b *bench) startOperator(kubeconfig, loop string, args ...string) (*framework.Process, error) {
+	return framework.StartProcess(filepath.Join(b.dir, "zonewise.log"), nil, b.operator, append([]string{
 		"--kubeconfig=" + kubeconfig, "--controllers=" + loop, "-v=2", "--leader-elect=false", "--metrics-bind-address=0", "--health-bind-address=0",
 	}, args...)...)
 }
 
-func connectAsOperator(ctx context.Context, c *cluster.Cluster) (*cluster.Clients, error) {
+func connectAsOperator(ctx context.Context, c *framework.Cluster) (*framework.Clients, error) {
 	kubeconfig, err := c.OperatorKubeconfig(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return cluster.Connect(kubeconfig)
+	return framework.Connect(kubeconfig)
 }
 
 // usage is what a process has cost so far.
@@ -38,7 +38,7 @@ type usage struct {
 
 var peakMemory = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
 
-func usageOf(p *cluster.Process) (usage, error) {
+func usageOf(p *framework.Process) (usage, error) {
 	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.Process.Pid))
 	if err != nil {
 		return usage{}, fmt.Errorf("%s has ended:\n%s", p.Path, p.Output())
@@ -65,7 +65,7 @@ var writeCounter = regexp.MustCompile(`(?m)^apiserver_request_total\{.*resource=
 
 // countWrites returns how many writes the API server has been sent so far, by anyone, to the
 // given resources; with none given, to all but those that it writes for its own upkeep.
-func countWrites(ctx context.Context, c *cluster.Cluster, resources ...string) (float64, error) {
+func countWrites(ctx context.Context, c *framework.Cluster, resources ...string) (float64, error) {
 	metrics, err := c.Kube.Discovery().RESTClient().Get().AbsPath("/metrics").DoRaw(ctx)
 	total := 0.0
 	for _, match := range writeCounter.FindAllStringSubmatch(string(metrics), -1) {

@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"github.com/zonewise/zonewise/test/cluster"
+	"github.com/zonewise/zonewise/test/framework"
 )
 
 // The objects here carry the labels, variables, probes and image lists of production, since
@@ -71,7 +71,7 @@ func heavyNode(i int) *corev1.Node {
 }
 
 // addHeavyNodes creates the first n nodes.
-func addHeavyNodes(ctx context.Context, c *cluster.Cluster, n int) error {
+func addHeavyNodes(ctx context.Context, c *framework.Cluster, n int) error {
 	return inParallel(ctx, n, func(ctx context.Context, i int) error {
 		_, err := c.Kube.CoreV1().Nodes().Create(ctx, heavyNode(i), metav1.CreateOptions{})
 		return err
@@ -79,7 +79,7 @@ func addHeavyNodes(ctx context.Context, c *cluster.Cluster, n int) error {
 }
 
 // addOtherPods creates pods that no controller should care about.
-func addOtherPods(ctx context.Context, c *cluster.Cluster, namespace string, n int) error {
+func addOtherPods(ctx context.Context, c *framework.Cluster, namespace string, n int) error {
 	return inParallel(ctx, n, func(ctx context.Context, i int) error {
 		template := heavyPodTemplate(fmt.Sprintf("other-%d", i/10))
 		template.Name = fmt.Sprintf("other-%d", i)

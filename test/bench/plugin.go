@@ -10,16 +10,16 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/zonewise/zonewise/internal/varnish/backends"
+	"github.com/zonewise/zonewise/internal/varnish/vcl"
 	couchbasev1alpha1 "github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
 	varnishv1alpha1 "github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
-	"github.com/zonewise/zonewise/pkg/backends"
-	"github.com/zonewise/zonewise/pkg/vcl"
-	"github.com/zonewise/zonewise/test/cluster"
+	"github.com/zonewise/zonewise/test/framework"
 )
 
 // benchPlugin times each command but purge, which needs real kubelets; test/e2e logs that one.
 func benchPlugin(ctx context.Context, b *bench) error {
-	plugin, err := cluster.Build(ctx, b.dir, "./cmd/kubectl-zonewise")
+	plugin, err := framework.Build(ctx, b.dir, "./cmd/kubectl-zonewise")
 	if err != nil {
 		return err
 	}

@@ -17,7 +17,7 @@ import (
 	"k8s.io/client-go/metadata"
 
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
-	"github.com/zonewise/zonewise/test/cluster"
+	"github.com/zonewise/zonewise/test/framework"
 )
 
 const (
@@ -47,7 +47,7 @@ func benchVarnish(ctx context.Context, b *bench) error {
 	var ours, floor, peer varnishResult
 	var written []clusterWrites
 	if err := b.withVarnishClusters(ctx, func(run *varnishRun) (err error) {
-		if ours, err = run.measure(ctx, func() (*cluster.Process, error) { return b.startOperator(run.operator.Kubeconfig, "varnish") }); err == nil {
+		if ours, err = run.measure(ctx, func() (*framework.Process, error) { return b.startOperator(run.operator.Kubeconfig, "varnish") }); err == nil {
 			written, err = run.readWrites(ctx)
 		}
 		return err
@@ -73,8 +73,8 @@ func benchVarnish(ctx context.Context, b *bench) error {
 			figures[i].peer = nil
 		}
 	} else if err := b.withVarnishClusters(ctx, func(run *varnishRun) (err error) {
-		peer, err = run.measure(ctx, func() (*cluster.Process, error) {
-			return cluster.StartProcess(filepath.Join(b.dir, "varnish-operator.log"), []string{
+		peer, err = run.measure(ctx, func() (*framework.Process, error) {
+			return framework.StartProcess(filepath.Join(b.dir, "varnish-operator.log"), []string{
 				"KUBECONFIG=" + run.Kubeconfig, "CONTAINER_IMAGE=registry.example/varnish-operator:1", "LEADERELECTION_ENABLED=false", "WEBHOOKS_ENABLED=false",
 			}, b.varnishOperator)
 		})
@@ -88,15 +88,15 @@ func benchVarnish(ctx context.Context, b *bench) error {
 
 // varnishRun is one contender's cluster.
 type varnishRun struct {
-	*cluster.Cluster
-	operator *cluster.Clients
+	*framework.Cluster
+	operator *framework.Clients
 	clusters []*v1alpha1.VarnishCluster
 	// added gets a value for each dependent that appears.
 	added chan struct{}
 }
 
 func (b *bench) withVarnishClusters(ctx context.Context, measure func(*varnishRun) error) error {
-	c, err := cluster.Start(ctx, cluster.Options{})
+	c, err := framework.Start(ctx, framework.Options{})
 	if err != nil {
 		return err
 	}
@@ -187,12 +187,12 @@ func (r *varnishRun) timeDependents(ctx context.Context, clusters int, act func(
 	})
 }
 
-func (r *varnishRun) measure(ctx context.Context, start func() (*cluster.Process, error)) (result varnishResult, err error) {
+func (r *varnishRun) measure(ctx context.Context, start func() (*framework.Process, error)) (result varnishResult, err error) {
 	before, err := countWrites(ctx, r.Cluster)
 	if err != nil {
 		return result, err
 	}
-	var process *cluster.Process
+	var process *framework.Process
 	result.start, err = r.timeDependents(ctx, len(r.clusters), func() (err error) {
 		process, err = start()
 		return err

@@ -15,9 +15,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	vpav1 "k8s.io/autoscaler/vertical-pod-autoscaler/pkg/apis/autoscaling.k8s.io/v1"
 
+	"github.com/zonewise/zonewise/internal/vpa/sizing"
 	"github.com/zonewise/zonewise/pkg/controller"
-	"github.com/zonewise/zonewise/pkg/sizing"
-	"github.com/zonewise/zonewise/test/cluster"
+	"github.com/zonewise/zonewise/test/framework"
 )
 
 const (
@@ -57,7 +57,7 @@ func (b *bench) compareVPA(ctx context.Context, work vpaWork) error {
 		return fmt.Errorf("floor: %w", err)
 	}
 	ours, err := onFreshCluster(ctx, work, func(run *vpaRun, ctx context.Context) (*vpaResult, error) {
-		return run.measure(ctx, 21, func() (*cluster.Process, error) { return b.startOperator(run.operator.Kubeconfig, "vpa") })
+		return run.measure(ctx, 21, func() (*framework.Process, error) { return b.startOperator(run.operator.Kubeconfig, "vpa") })
 	})
 	if err != nil {
 		return err
@@ -65,8 +65,8 @@ func (b *bench) compareVPA(ctx context.Context, work vpaWork) error {
 	peer := &vpaResult{}
 	if b.vpaButler != "" {
 		if peer, err = onFreshCluster(ctx, work, func(run *vpaRun, ctx context.Context) (*vpaResult, error) {
-			return run.measure(ctx, 3, func() (*cluster.Process, error) {
-				return cluster.StartProcess(filepath.Join(b.dir, "vpa_butler.log"), nil, b.vpaButler, "--kubeconfig="+run.Kubeconfig)
+			return run.measure(ctx, 3, func() (*framework.Process, error) {
+				return framework.StartProcess(filepath.Join(b.dir, "vpa_butler.log"), nil, b.vpaButler, "--kubeconfig="+run.Kubeconfig)
 			})
 		}); err != nil {
 			return fmt.Errorf("vpa_butler: %w", err)
@@ -97,10 +97,10 @@ func (b *bench) compareVPA(ctx context.Context, work vpaWork) error {
 
 // vpaRun is one contender's cluster, with a watch on the caps.
 type vpaRun struct {
-	*cluster.Cluster
+	*framework.Cluster
 	vpaWork
 	// operator has the operator's account, so that the floor pays for the same checks.
-	operator    *cluster.Clients
+	operator    *framework.Clients
 	deployments []metav1.ObjectMeta
 
 	mu sync.Mutex
@@ -109,7 +109,7 @@ type vpaRun struct {
 }
 
 func onFreshCluster[T any](ctx context.Context, work vpaWork, measure func(*vpaRun, context.Context) (T, error)) (result T, err error) {
-	c, err := cluster.Start(ctx, cluster.Options{})
+	c, err := framework.Start(ctx, framework.Options{})
 	if err != nil {
 		return result, err
 	}
@@ -258,8 +258,8 @@ func (r *vpaRun) timeNewWorkloads(ctx context.Context, samples int, then func(me
 }
 
 // measure puts a controller through its paces. Samples is the number of new workloads to time.
-func (r *vpaRun) measure(ctx context.Context, samples int, start func() (*cluster.Process, error)) (result *vpaResult, err error) {
-	var process *cluster.Process
+func (r *vpaRun) measure(ctx context.Context, samples int, start func() (*framework.Process, error)) (result *vpaResult, err error) {
+	var process *framework.Process
 	defer func() {
 		if process != nil {
 			process.Kill()

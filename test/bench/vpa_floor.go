@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	vpav1 "k8s.io/autoscaler/vertical-pod-autoscaler/pkg/apis/autoscaling.k8s.io/v1"
 
-	"github.com/zonewise/zonewise/pkg/sizing"
+	"github.com/zonewise/zonewise/internal/vpa/sizing"
 )
 
 // floor sends the writes that a controller must, with nothing to read or decide first.

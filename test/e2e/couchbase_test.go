@@ -18,11 +18,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/zonewise/zonewise/internal/couchbase/membership"
+	"github.com/zonewise/zonewise/internal/topology"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
-	"github.com/zonewise/zonewise/pkg/membership"
-	"github.com/zonewise/zonewise/pkg/nodes"
-	"github.com/zonewise/zonewise/test/cluster"
-	"github.com/zonewise/zonewise/test/kubelet"
+	"github.com/zonewise/zonewise/test/framework"
+	"github.com/zonewise/zonewise/test/framework/kubelet"
 )
 
 var couchbaseImage = flag.String("couchbase-image", "", "an image of Couchbase Server Enterprise Edition; the default is the simulator")
@@ -77,8 +77,8 @@ type database struct {
 
 func TestCouchbase(t *testing.T) {
 	d := database{t, namespace(t), map[string]string{}}
-	for _, node := range cluster.Must(c.Kube.CoreV1().Nodes().List(t.Context(), metav1.ListOptions{}))(t).Items {
-		if zone := nodes.Zone(node.Labels); zone != "" {
+	for _, node := range framework.Must(c.Kube.CoreV1().Nodes().List(t.Context(), metav1.ListOptions{}))(t).Items {
+		if zone := topology.Zone(node.Labels); zone != "" {
 			d.zoneOf[node.Name] = zone
 		}
 	}
@@ -136,7 +136,7 @@ func (d database) startHub(node string) {
 	d.Cleanup(func() {
 		var violations []string
 		verdict := c.Kube.CoreV1().Pods(d.namespace).ProxyGet("http", "hub", "8091", "/violations/db."+d.namespace+".svc", nil)
-		cluster.Check(d, json.Unmarshal(cluster.Must(verdict.DoRaw(context.Background()))(d), &violations))
+		framework.Check(d, json.Unmarshal(framework.Must(verdict.DoRaw(context.Background()))(d), &violations))
 		if len(violations) > 0 {
 			d.Errorf("the simulator saw violations:\n%s", strings.Join(violations, "\n"))
 		}
@@ -180,7 +180,7 @@ func (d database) awaitWhole(spread string) map[string]types.UID {
 	d.Helper()
 	var uids map[string]types.UID
 	d.await(func(db *v1alpha1.CouchbaseCluster) error {
-		pods := cluster.Must(c.Kube.CoreV1().Pods(d.namespace).List(d.Context(), metav1.ListOptions{LabelSelector: v1alpha1.LabelCluster}))(d).Items
+		pods := framework.Must(c.Kube.CoreV1().Pods(d.namespace).List(d.Context(), metav1.ListOptions{LabelSelector: v1alpha1.LabelCluster}))(d).Items
 		if db.Status.Spread != spread || len(pods) != int(db.Status.Size) {
 			return fmt.Errorf("%d pods are spread %q, want %q", len(pods), db.Status.Spread, spread)
 		}

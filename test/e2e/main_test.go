@@ -16,7 +16,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/zonewise/zonewise/test/cluster"
+	"github.com/zonewise/zonewise/test/framework"
 )
 
 var (
@@ -31,7 +31,7 @@ var (
 )
 
 // c reaches the cluster under test as its administrator.
-var c *cluster.Clients
+var c *framework.Clients
 
 func TestMain(m *testing.M) {
 	flag.Parse()
@@ -50,10 +50,10 @@ func install(ctx context.Context) error {
 		}
 	}
 	var err error
-	if c, err = cluster.Connect(*kubeconfig); err != nil {
+	if c, err = framework.Connect(*kubeconfig); err != nil {
 		return err
 	}
-	vpa, err := cluster.VPACRDFile(ctx)
+	vpa, err := framework.VPACRDFile(ctx)
 	if err != nil {
 		return err
 	}
@@ -61,7 +61,7 @@ func install(ctx context.Context) error {
 		return err
 	}
 
-	overlay, err := os.MkdirTemp(filepath.Join(cluster.Root(), "bin"), "overlay-")
+	overlay, err := os.MkdirTemp(filepath.Join(framework.Root(), "bin"), "overlay-")
 	if err != nil {
 		return err
 	}
@@ -102,7 +102,7 @@ func namespace(t *testing.T) string {
 
 func kubectl(t *testing.T, stdin string, args ...string) string {
 	t.Helper()
-	return cluster.Must(c.Kubectl(t.Context(), stdin, args...))(t)
+	return framework.Must(c.Kubectl(t.Context(), stdin, args...))(t)
 }
 
 // cutPower powers a node off. The returned function powers it on, as does the end of the test.

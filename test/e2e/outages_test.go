@@ -14,8 +14,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/zonewise/zonewise/test/cluster"
-	"github.com/zonewise/zonewise/test/load"
+	"github.com/zonewise/zonewise/test/framework"
+	"github.com/zonewise/zonewise/test/framework/load"
 )
 
 // apiOutage is long enough for the operator to lose its Lease.
@@ -34,7 +34,7 @@ func TestOutages(t *testing.T) {
 // operatorDown replaces every backend and the VCL while no operator runs.
 func operatorDown(s site) {
 	operator := func(args ...string) {
-		cluster.Must(c.Kubectl(context.Background(), "", append([]string{"-n", "zonewise-system"}, args...)...))(s)
+		framework.Must(c.Kubectl(context.Background(), "", append([]string{"-n", "zonewise-system"}, args...)...))(s)
 	}
 	s.Cleanup(func() {
 		operator("scale", "deployment/zonewise", "--replicas=2")
@@ -59,7 +59,7 @@ func apiServerDown(s site) {
 		s.editVCL() // the agents' watches are back
 		s.awaitWhole(3)
 	})
-	cluster.Eventually(s, func() error {
+	framework.Eventually(s, func() error {
 		restarts := kubectl(s.T, "", "-n", "zonewise-system", "get", "pods", "-o", "jsonpath={.items[*].status.containerStatuses[*].restartCount}")
 		if strings.Trim(restarts, "0 ") == "" {
 			return errors.New("the leader did not exit, so -api-off left it the API server")
@@ -101,7 +101,7 @@ func zoneOffAndOn(s site) {
 // awaitNoFailures waits for a run of new connections, long enough to meet every pod, in which none fails.
 func (s site) awaitNoFailures() {
 	s.Helper()
-	cluster.Eventually(s, func() error {
+	framework.Eventually(s, func() error {
 		if result := s.startLoad(siteURL, load.Options{Count: 100, Reconnect: true})(); result.Failed() > 0 {
 			return fmt.Errorf("requests still fail: %v", result.Failures)
 		}

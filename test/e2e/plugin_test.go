@@ -13,7 +13,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/zonewise/zonewise/test/cluster"
+	"github.com/zonewise/zonewise/test/framework"
 )
 
 const pluginCluster = `
@@ -29,7 +29,7 @@ spec:
 
 func TestPlugin(t *testing.T) {
 	ns, pods := namespace(t), []string{"web-varnish-0", "web-varnish-1", "web-varnish-2"}
-	binary := cluster.Must(cluster.Build(t.Context(), t.TempDir(), "./cmd/kubectl-zonewise"))(t)
+	binary := framework.Must(framework.Build(t.Context(), t.TempDir(), "./cmd/kubectl-zonewise"))(t)
 	plugin := func(args ...string) (string, error) {
 		command := exec.CommandContext(t.Context(), binary, append(args, "--kubeconfig", c.Kubeconfig, "-n", ns)...)
 		var stderr strings.Builder
@@ -47,9 +47,9 @@ func TestPlugin(t *testing.T) {
 
 	t.Run("vcl prints what each agent wrote", func(t *testing.T) {
 		for _, pod := range pods {
-			cluster.Eventually(t, func() error {
+			framework.Eventually(t, func() error {
 				var report struct{ Files map[string]string }
-				cluster.Check(t, json.Unmarshal([]byte(cluster.Must(plugin("vcl", "web", "--pod", pod, "-o", "json"))(t)), &report))
+				framework.Check(t, json.Unmarshal([]byte(framework.Must(plugin("vcl", "web", "--pod", pod, "-o", "json"))(t)), &report))
 				written := kubectl(t, "", "-n", ns, "exec", pod, "-c", "varnish", "--", "cat", "/etc/varnish/backends.vcl")
 				if rendered := report.Files["backends.vcl"]; rendered != written || strings.Count(written, ".host") != 3 {
 					return fmt.Errorf("%s has\n%s\nand the plugin prints\n%s", pod, written, rendered)
@@ -57,8 +57,8 @@ func TestPlugin(t *testing.T) {
 				return nil
 			})
 		}
-		cluster.Eventually(t, func() error {
-			if out := cluster.Must(plugin("explain", "vc/web"))(t); strings.Count(out, ", current") != len(pods) {
+		framework.Eventually(t, func() error {
+			if out := framework.Must(plugin("explain", "vc/web"))(t); strings.Count(out, ", current") != len(pods) {
 				return fmt.Errorf("not every pod is shown as current:\n%s", out)
 			}
 			return nil
@@ -73,19 +73,19 @@ func TestPlugin(t *testing.T) {
 			"explain vc/web":                  `Ready +True(?s:.*)Cross-zone +[\d.]+% of requests`,
 			"zones":                           `/web +3 → 2 +3`,
 		} {
-			out := cluster.Must(plugin(append(strings.Fields(line), "--without-zone", zone)...))(t)
+			out := framework.Must(plugin(append(strings.Fields(line), "--without-zone", zone)...))(t)
 			if t.Log(out); !regexp.MustCompile(want).MatchString(out) {
 				t.Errorf("%s does not match %s", line, want)
 			}
 		}
 	})
 
-	client := cluster.Must(rest.HTTPClientFor(c.Config))(t)
+	client := framework.Must(rest.HTTPClientFor(c.Config))(t)
 	expectCache := func(t *testing.T, want string, paths ...string) {
 		t.Helper()
 		for _, pod := range pods {
 			for _, path := range paths {
-				response := cluster.Must(client.Get(fmt.Sprintf("%s/api/v1/namespaces/%s/pods/%s:6081/proxy%s", c.Config.Host, ns, pod, path)))(t) //nolint:bodyclose // closed on the next line
+				response := framework.Must(client.Get(fmt.Sprintf("%s/api/v1/namespaces/%s/pods/%s:6081/proxy%s", c.Config.Host, ns, pod, path)))(t) //nolint:bodyclose // closed on the next line
 				response.Body.Close()
 				if got := response.Header.Get("X-Varnish-Cache"); got != want {
 					t.Errorf("%s on %s is %q with %s, want %s", path, pod, got, response.Status, want)
@@ -96,11 +96,11 @@ func TestPlugin(t *testing.T) {
 	t.Run("purge reaches every pod", func(t *testing.T) {
 		expectCache(t, "MISS", "/a/1", "/a/2", "/b")
 		start := time.Now()
-		out := cluster.Must(plugin("purge", "web", "/a/1"))(t)
+		out := framework.Must(plugin("purge", "web", "/a/1"))(t)
 		t.Logf("in %s:\n%s", time.Since(start), out)
 		expectCache(t, "MISS", "/a/1")
 		expectCache(t, "HIT", "/a/1", "/a/2", "/b")
-		cluster.Must(plugin("purge", "web", "--pattern", `^/a/\d`))(t)
+		framework.Must(plugin("purge", "web", "--pattern", `^/a/\d`))(t)
 		expectCache(t, "MISS", "/a/1", "/a/2")
 		expectCache(t, "HIT", "/b")
 	})

@@ -17,9 +17,9 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
-	"github.com/zonewise/zonewise/test/cluster"
-	"github.com/zonewise/zonewise/test/kubelet"
-	"github.com/zonewise/zonewise/test/load"
+	"github.com/zonewise/zonewise/test/framework"
+	"github.com/zonewise/zonewise/test/framework/kubelet"
+	"github.com/zonewise/zonewise/test/framework/load"
 )
 
 const (
@@ -37,7 +37,7 @@ type site struct {
 // newSite applies testdata/site.yaml, and grows its cluster to a pod in each zone.
 func newSite(t *testing.T) site {
 	s := site{t, namespace(t)}
-	manifests := string(cluster.Must(os.ReadFile("testdata/site.yaml"))(t))
+	manifests := string(framework.Must(os.ReadFile("testdata/site.yaml"))(t))
 	kubectl(t, strings.ReplaceAll(manifests, "TEST_IMAGE", *testImage), "-n", s.namespace, "apply", "-f-")
 	s.kubectl("wait", "--timeout=3m", "--for=condition=Ready", "pod/client", "vc/"+siteName)
 	s.patch(`{"spec":{"replicas":3,"backend":{"zoneBalancing":{"type":"auto"}}}}`)
@@ -61,7 +61,7 @@ func (s site) patch(patch string) {
 
 func (s site) pods(selector string) []corev1.Pod {
 	s.Helper()
-	return cluster.Must(c.Kube.CoreV1().Pods(s.namespace).List(s.Context(), metav1.ListOptions{LabelSelector: selector}))(s).Items
+	return framework.Must(c.Kube.CoreV1().Pods(s.namespace).List(s.Context(), metav1.ListOptions{LabelSelector: selector}))(s).Items
 }
 
 func (s site) varnishes() []corev1.Pod { return s.pods(v1alpha1.LabelOwner) }
@@ -71,7 +71,7 @@ func (s site) backends() []corev1.Pod { return s.pods("app=nginx") }
 // awaitWhole waits until so many Varnish pods are ready and serve every backend, and no others are left.
 func (s site) awaitWhole(replicas int) {
 	s.Helper()
-	cluster.Eventually(s, func() error {
+	framework.Eventually(s, func() error {
 		varnishes, backends := s.varnishes(), s.backends()
 		if len(varnishes) != replicas || len(backends) != siteBackends {
 			return fmt.Errorf("there are %d Varnish pods and %d backends", len(varnishes), len(backends))
@@ -99,10 +99,10 @@ func (s site) startLoad(url string, options load.Options) (finish func() load.Re
 	call := func(verb string) *rest.Request {
 		return c.Kube.CoreV1().RESTClient().Verb(verb).Namespace(s.namespace).Resource("pods").Name("client:8080").SubResource("proxy").Suffix(name)
 	}
-	cluster.Must(call(http.MethodPost).Param("url", url).Body(cluster.Must(json.Marshal(options))(s)).DoRaw(s.Context()))(s)
+	framework.Must(call(http.MethodPost).Param("url", url).Body(framework.Must(json.Marshal(options))(s)).DoRaw(s.Context()))(s)
 	return func() (result load.Result) {
 		s.Helper()
-		cluster.Check(s, json.Unmarshal(cluster.Must(call(http.MethodGet).DoRaw(s.Context()))(s), &result))
+		framework.Check(s, json.Unmarshal(framework.Must(call(http.MethodGet).DoRaw(s.Context()))(s), &result))
 		return result
 	}
 }

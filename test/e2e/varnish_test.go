@@ -12,10 +12,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/zonewise/zonewise/internal/topology"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
-	"github.com/zonewise/zonewise/pkg/nodes"
-	"github.com/zonewise/zonewise/test/cluster"
-	"github.com/zonewise/zonewise/test/load"
+	"github.com/zonewise/zonewise/test/framework"
+	"github.com/zonewise/zonewise/test/framework/load"
 )
 
 func TestVarnish(t *testing.T) {
@@ -85,7 +85,7 @@ func splitsByZone(s site) {
 
 func (s site) zoneOf(pod *corev1.Pod) string {
 	s.Helper()
-	return nodes.Zone(cluster.Must(c.Kube.CoreV1().Nodes().Get(s.Context(), pod.Spec.NodeName, metav1.GetOptions{}))(s).Labels)
+	return topology.Zone(framework.Must(c.Kube.CoreV1().Nodes().Get(s.Context(), pod.Spec.NodeName, metav1.GetOptions{}))(s).Labels)
 }
 
 func answersVarnishadm(s site) {

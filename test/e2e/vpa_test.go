@@ -11,8 +11,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/zonewise/zonewise/pkg/sizing"
-	"github.com/zonewise/zonewise/test/cluster"
+	"github.com/zonewise/zonewise/internal/vpa/sizing"
+	"github.com/zonewise/zonewise/test/framework"
 )
 
 // workloadManifest takes a kind, a name and an image.
@@ -37,7 +37,7 @@ spec:
 // No recommender runs, so the test raises the requests itself. The scheduler and the kubelets judge whether they fit.
 func TestPodsRunAtTheirVPACaps(t *testing.T) {
 	var shares []int64
-	for _, node := range cluster.Must(c.Kube.CoreV1().Nodes().List(t.Context(), metav1.ListOptions{}))(t).Items {
+	for _, node := range framework.Must(c.Kube.CoreV1().Nodes().List(t.Context(), metav1.ListOptions{}))(t).Items {
 		shares = append(shares, node.Status.Allocatable.Memory().Value()*72/100)
 	}
 	for _, kind := range []string{sizing.KindDeployment, sizing.KindDaemonSet} {
@@ -46,7 +46,7 @@ func TestPodsRunAtTheirVPACaps(t *testing.T) {
 			vpas, name := c.VPA.AutoscalingV1().VerticalPodAutoscalers(ns), "web-"+strings.ToLower(kind)
 			kubectl(t, fmt.Sprintf(workloadManifest, kind, "web", *testImage), "-n", ns, "apply", "-f-")
 			kubectl(t, "", "-n", ns, "wait", "--for=create", "vpa/"+name)
-			served := cluster.Must(vpas.Get(t.Context(), name, metav1.GetOptions{}))(t)
+			served := framework.Must(vpas.Get(t.Context(), name, metav1.GetOptions{}))(t)
 			caps := sizing.FromVPA(served).Policy.For("app").Max
 			if caps[sizing.CPU] == 0 || !slices.Contains(shares, caps[sizing.Memory]) {
 				t.Fatalf("the caps are %d, and 72%% of each node's memory is %d", caps, shares)
@@ -55,12 +55,12 @@ func TestPodsRunAtTheirVPACaps(t *testing.T) {
 			requests := fmt.Sprintf("--requests=cpu=%dm,memory=%d", caps[sizing.CPU], caps[sizing.Memory])
 			kubectl(t, "", "-n", ns, "set", "resources", workload, requests)
 			kubectl(t, "", "-n", ns, "rollout", "status", "--timeout=3m", workload)
-			if after := cluster.Must(vpas.Get(t.Context(), name, metav1.GetOptions{}))(t); after.Generation != served.Generation {
+			if after := framework.Must(vpas.Get(t.Context(), name, metav1.GetOptions{}))(t); after.Generation != served.Generation {
 				t.Errorf("the rollout changed the VPA to %+v", after.Spec)
 			}
 
 			kubectl(t, "", "-n", ns, "delete", "--cascade=foreground", workload) // the next test needs the room
-			cluster.Eventually(t, func() error {
+			framework.Eventually(t, func() error {
 				if _, err := vpas.Get(t.Context(), name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
 					return fmt.Errorf("the VPA outlives its workload: %w", err)
 				}

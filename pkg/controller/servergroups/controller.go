@@ -18,11 +18,11 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/lru"
 
+	"github.com/zonewise/zonewise/internal/couchbase"
+	"github.com/zonewise/zonewise/internal/operator"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/controller"
-	"github.com/zonewise/zonewise/pkg/couchbase"
 	informers "github.com/zonewise/zonewise/pkg/generated/informers/externalversions/couchbase/v1alpha1"
-	"github.com/zonewise/zonewise/pkg/operator"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
+	"github.com/zonewise/zonewise/internal/couchbase/membership"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
-	"github.com/zonewise/zonewise/pkg/membership"
 )
 
 // inParallel makes requests of the API server, within the bound that all clusters share.

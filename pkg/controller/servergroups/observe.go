@@ -12,10 +12,10 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/zonewise/zonewise/internal/couchbase"
+	"github.com/zonewise/zonewise/internal/couchbase/membership"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/controller"
-	"github.com/zonewise/zonewise/pkg/couchbase"
-	"github.com/zonewise/zonewise/pkg/membership"
 )
 
 // workerPatience is how long Couchbase may keep a worker from the other clusters.

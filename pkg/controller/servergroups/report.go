@@ -13,9 +13,9 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
+	"github.com/zonewise/zonewise/internal/couchbase/membership"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/controller"
-	"github.com/zonewise/zonewise/pkg/membership"
 )
 
 // The reasons of the Stalled condition.

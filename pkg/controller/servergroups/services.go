@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/zonewise/zonewise/internal/couchbase"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
-	"github.com/zonewise/zonewise/pkg/couchbase"
 )
 
 const (

@@ -8,9 +8,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
 
+	"github.com/zonewise/zonewise/internal/couchbase"
+	"github.com/zonewise/zonewise/internal/couchbase/membership"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
-	"github.com/zonewise/zonewise/pkg/couchbase"
-	"github.com/zonewise/zonewise/pkg/membership"
 )
 
 // take asks Couchbase for one step. It never retries: the next sync reads what came of it.

@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/zonewise/zonewise/internal/varnish/backends"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
-	"github.com/zonewise/zonewise/pkg/backends"
 	"github.com/zonewise/zonewise/pkg/controller"
 )
 

@@ -13,10 +13,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/zonewise/zonewise/internal/operator"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/controller"
 	informers "github.com/zonewise/zonewise/pkg/generated/informers/externalversions/varnish/v1alpha1"
-	"github.com/zonewise/zonewise/pkg/operator"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/zonewise/zonewise/internal/varnish/dashboard"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
-	"github.com/zonewise/zonewise/pkg/dashboard"
 )
 
 const defaultScrapeInterval = 30 * time.Second

@@ -16,8 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"k8s.io/klog/v2"
 
+	"github.com/zonewise/zonewise/internal/varnish/backends"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
-	"github.com/zonewise/zonewise/pkg/backends"
 )
 
 // trimPod keeps a Varnish pod's metadata, its readiness, and what tells our pods from IBM's.

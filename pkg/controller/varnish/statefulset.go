@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
+	"github.com/zonewise/zonewise/internal/digest"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/controller"
 )
@@ -81,7 +82,7 @@ func newStatefulSet(vc *v1alpha1.VarnishCluster, images images, live *appsv1.Sta
 	// New labels in the template would restart the pods, so it takes them only along with
 	// another change. Until then, labelPods puts them on the pods directly.
 	template := &set.Spec.Template
-	hash, inherited := controller.Hash(template), labels.Set(vc.Labels)
+	hash, inherited := digest.Of(template), labels.Set(vc.Labels)
 	if live != nil && live.Annotations[annotationTemplateHash] == hash {
 		if earlier, err := labels.ConvertSelectorToLabelsMap(live.Annotations[annotationTemplateLabels]); err == nil {
 			inherited = earlier

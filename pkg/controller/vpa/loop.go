@@ -18,9 +18,9 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/record"
 
+	"github.com/zonewise/zonewise/internal/operator"
+	"github.com/zonewise/zonewise/internal/vpa/sizing"
 	"github.com/zonewise/zonewise/pkg/controller"
-	"github.com/zonewise/zonewise/pkg/operator"
-	"github.com/zonewise/zonewise/pkg/sizing"
 )
 
 // Name is the loop's name in --controllers.

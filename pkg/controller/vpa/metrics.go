@@ -4,8 +4,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/zonewise/zonewise/internal/vpa/sizing"
 	"github.com/zonewise/zonewise/pkg/controller"
-	"github.com/zonewise/zonewise/pkg/sizing"
 )
 
 // The names and labels are vpa_butler's, for the sake of existing alerts.

@@ -7,8 +7,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/zonewise/zonewise/pkg/controller"
-	"github.com/zonewise/zonewise/pkg/sizing"
+	"github.com/zonewise/zonewise/internal/digest"
+	"github.com/zonewise/zonewise/internal/vpa/sizing"
 )
 
 // pools works out viable nodes once for each distinct set of constraints, and knows which
@@ -36,7 +36,7 @@ func newPools(nodes func() []*corev1.Node) *pools {
 
 // get returns the pool for key, and makes user one of its users.
 func (p *pools) get(user cache.ObjectName, key sizing.PoolKey) *sizing.Pool {
-	hash := controller.Hash(key)
+	hash := digest.Of(key)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	shared := p.byHash[hash]

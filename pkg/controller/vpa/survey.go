@@ -12,7 +12,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"github.com/zonewise/zonewise/pkg/sizing"
+	"github.com/zonewise/zonewise/internal/vpa/sizing"
 )
 
 // Survey is one reading of all that the loop watches, for explaining its decisions from outside.

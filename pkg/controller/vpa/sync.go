@@ -14,8 +14,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
+	"github.com/zonewise/zonewise/internal/vpa/sizing"
 	"github.com/zonewise/zonewise/pkg/controller"
-	"github.com/zonewise/zonewise/pkg/sizing"
 )
 
 // The reasons of Events about writes. Package sizing has those about decisions.

@@ -16,8 +16,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/zonewise/zonewise/internal/vpa/sizing"
 	"github.com/zonewise/zonewise/pkg/controller"
-	"github.com/zonewise/zonewise/pkg/sizing"
 )
 
 // byRef indexes workloads by their owners, and autoscalers by what they are about.

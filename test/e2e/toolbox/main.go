@@ -17,7 +17,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/zonewise/zonewise/test/load"
+	"github.com/zonewise/zonewise/test/framework/load"
 )
 
 func main() {

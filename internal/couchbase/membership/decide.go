@@ -1,0 +1,113 @@
+package membership
+
+import (
+	"slices"
+
+	"github.com/zonewise/zonewise/internal/couchbase"
+	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
+)
+
+// Plan is the outcome of one decision.
+type Plan struct {
+	// Status must be stored before any step is taken and before any pod is created or deleted.
+	Status v1alpha1.CouchbaseClusterStatus
+	// Steps are the requests to make of Couchbase. None depends on another.
+	Steps []Step
+}
+
+// Decide works out the roster and the next steps. It changes nothing in s.
+func Decide(s Snapshot) Plan {
+	d := &decision{Snapshot: s, revisions: revisions(s.Cluster)}
+	working := *s.Cluster
+	working.Status = *s.Cluster.Status.DeepCopy()
+	d.Cluster, d.status = &working, &working.Status
+	for _, record := range d.status.Members {
+		d.enrol(record)
+	}
+
+	d.observe()
+	state := Finding{Reason: ReasonPaused, Message: "spec.paused is set, so the operator changes nothing"}
+	if !d.Cluster.Spec.Paused {
+		d.release()
+		d.planRoster()
+		state = d.planSteps()
+	}
+
+	d.storeRoster()
+	d.report(state)
+	return Plan{Status: *d.status, Steps: d.steps}
+}
+
+func (d *decision) storeRoster() {
+	d.status.Members = nil
+	for _, m := range d.members {
+		d.status.Members = append(d.status.Members, m.Member)
+	}
+}
+
+// decision is one run of Decide. Its cluster is a copy, whose status it fills in.
+type decision struct {
+	Snapshot
+	status    *v1alpha1.CouchbaseClusterStatus
+	revisions map[string]string
+	members   members
+	steps     []Step
+}
+
+// member joins a roster entry with what was seen of it.
+type member struct {
+	v1alpha1.Member
+	// node is nil if Couchbase does not list the member, or did not answer.
+	node *couchbase.Node
+	// blank says that it answered, and is not initialised.
+	blank bool
+	// up says that Couchbase reaches it and that its pod is not going away.
+	up bool
+	// wasLeaving says that the last decision chose it, which keeps the choice stable.
+	wasLeaving bool
+}
+
+func (d *decision) enrol(record v1alpha1.Member) *member {
+	answer, asked := d.Answers[record.Name]
+	m := &member{Member: record, node: d.Server.Node(d.Cluster.Host(record.Name)), wasLeaving: record.Leaving}
+	m.blank = asked && answer.Err == nil && answer.UUID == ""
+	m.up = m.listed() && m.node.Status != couchbase.Unhealthy && !m.blank && alive(d.Pods[m.Name])
+	d.members = append(d.members, m)
+	return m
+}
+
+func (m *member) listed() bool  { return m.node != nil }
+func (m *member) removed() bool { return m.Phase == v1alpha1.MemberRemoved }
+func (m *member) wanted() bool  { return !m.Leaving && !m.removed() }
+
+func (m *member) is(membership couchbase.Membership) bool {
+	return m.listed() && m.node.Membership == membership
+}
+
+// expected reports whether the member is yet to be added.
+func (m *member) expected() bool {
+	return m.wanted() && !m.listed() && m.Phase != v1alpha1.MemberActive
+}
+
+type members []*member
+
+func (ms members) where(keep func(*member) bool) members {
+	return slices.DeleteFunc(slices.Clone(ms), func(m *member) bool { return !keep(m) })
+}
+
+func (ms members) some(holds func(*member) bool) bool { return slices.ContainsFunc(ms, holds) }
+
+func (ms members) named(name string) *member {
+	if i := slices.IndexFunc(ms, func(m *member) bool { return m.Name == name }); i >= 0 {
+		return ms[i]
+	}
+	return nil
+}
+
+func (ms members) names() []string {
+	var names []string
+	for _, m := range ms {
+		names = append(names, m.Name)
+	}
+	return names
+}

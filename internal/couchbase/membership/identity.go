@@ -1,0 +1,168 @@
+package membership
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/zonewise/zonewise/internal/digest"
+	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
+)
+
+// The names of a member's volumes. Analytics volumes are numbered.
+const (
+	VolumeDefault   = "default"
+	VolumeData      = "data"
+	VolumeIndex     = "index"
+	VolumeAnalytics = "analytics-"
+)
+
+// ClaimTemplates returns the template of each volume of a class, which may be nil.
+func ClaimTemplates(cluster *v1alpha1.CouchbaseCluster, class *v1alpha1.ServerClass) map[string]v1alpha1.ClaimTemplate {
+	if class == nil || class.VolumeMounts == nil {
+		return nil
+	}
+	mounts := class.VolumeMounts
+	names := map[string]string{VolumeDefault: mounts.Default, VolumeData: mounts.Data, VolumeIndex: mounts.Index}
+	for i, name := range mounts.Analytics {
+		names[fmt.Sprintf("%s%02d", VolumeAnalytics, i)] = name
+	}
+	templates := map[string]v1alpha1.ClaimTemplate{}
+	for volume, name := range names {
+		for _, template := range cluster.Spec.VolumeClaimTemplates {
+			if template.Metadata.Name == name {
+				templates[volume] = template
+			}
+		}
+	}
+	return templates
+}
+
+// Revision digests the parts of the spec that a member cannot take on while it runs. It is
+// taken from the spec and not from the pod, so that a new operator replaces no member.
+func Revision(cluster *v1alpha1.CouchbaseCluster, class *v1alpha1.ServerClass) string {
+	claims := map[string]corev1.PersistentVolumeClaimSpec{}
+	for volume, template := range ClaimTemplates(cluster, class) {
+		claims[volume] = template.Spec
+	}
+	return digest.Of(struct {
+		Image        string
+		AntiAffinity bool
+		Security     *corev1.PodSecurityContext
+		Claims       map[string]corev1.PersistentVolumeClaimSpec
+		Class        v1alpha1.ServerClass
+	}{cluster.Spec.Image, cluster.Spec.AntiAffinity, cluster.Spec.Security.PodSecurityContext, claims, v1alpha1.ServerClass{
+		Services: slices.Sorted(slices.Values(class.Services)), Resources: class.Resources,
+		Env: class.Env, EnvFrom: class.EnvFrom, Pod: v1alpha1.PodTemplate{Spec: class.Pod.Spec},
+	}})
+}
+
+// revisions returns the revision of each class.
+func revisions(cluster *v1alpha1.CouchbaseCluster) map[string]string {
+	byClass := map[string]string{}
+	for i, class := range cluster.Spec.Servers {
+		byClass[class.Name] = Revision(cluster, &cluster.Spec.Servers[i])
+	}
+	return byClass
+}
+
+// outdated reports whether the spec would make the member otherwise today.
+func (o Objects) outdated(m *v1alpha1.Member, revisions map[string]string) bool {
+	class, pod := o.Cluster.Class(m.Class), o.Pods[m.Name]
+	return class == nil || m.Revision != revisions[m.Class] || !slices.Contains(o.Cluster.GroupsOf(class), m.Group) ||
+		pod != nil && pod.Annotations[v1alpha1.AnnotationRevision] != revisions[m.Class] ||
+		// A claim that someone deletes lasts only as long as the pod does.
+		slices.ContainsFunc(m.Volumes, func(volume string) bool {
+			claim := o.Claims[m.Claim(volume)]
+			return claim != nil && claim.DeletionTimestamp != nil
+		})
+}
+
+func memberName(cluster *v1alpha1.CouchbaseCluster, index int32) string {
+	return fmt.Sprintf("%s-%04d", cluster.Name, index)
+}
+
+// memberIndex undoes memberName.
+func memberIndex(cluster *v1alpha1.CouchbaseCluster, name string) (int32, bool) {
+	index, err := strconv.ParseUint(strings.TrimPrefix(name, cluster.Name+"-"), 10, 30)
+	return int32(index), err == nil && memberName(cluster, int32(index)) == name
+}
+
+// identityOf reads the identity that a pod or a claim carries.
+func identityOf(cluster *v1alpha1.CouchbaseCluster, obj metav1.Object) (identity v1alpha1.MemberIdentity, ok bool) {
+	if json.Unmarshal([]byte(obj.GetAnnotations()[v1alpha1.AnnotationMember]), &identity) != nil {
+		return identity, false
+	}
+	_, ok = memberIndex(cluster, identity.Name)
+	return identity, ok
+}
+
+// OwnsPod reports whether the pod is this very cluster's, and not a predecessor's.
+func OwnsPod(cluster *v1alpha1.CouchbaseCluster, pod *corev1.Pod) bool {
+	return pod.Namespace == cluster.Namespace && metav1.IsControlledBy(pod, cluster)
+}
+
+// OwnsClaim reports whether the claim was made for this cluster, or for an earlier one of its name
+// that left it behind.
+func OwnsClaim(cluster *v1alpha1.CouchbaseCluster, claim *corev1.PersistentVolumeClaim) bool {
+	if owner := metav1.GetControllerOfNoCopy(claim); claim.Namespace != cluster.Namespace || owner != nil && owner.UID != cluster.UID {
+		return false
+	}
+	if identity, ok := identityOf(cluster, claim); ok {
+		return hasClaim(&identity, claim.Name)
+	}
+	// Losing the annotation must not cost a member its data. The label and the roster still tell.
+	return slices.ContainsFunc(cluster.Status.Members, func(m v1alpha1.Member) bool {
+		return m.Phase != v1alpha1.MemberPending && claim.Labels[v1alpha1.LabelMember] == m.Name && hasClaim(&m.MemberIdentity, claim.Name)
+	})
+}
+
+func hasClaim(m *v1alpha1.MemberIdentity, name string) bool {
+	return slices.ContainsFunc(m.Volumes, func(volume string) bool { return m.Claim(volume) == name })
+}
+
+// Adopt returns the cluster with the members that only its claims and pods know of: those of
+// an earlier resource of the same name, or all of them if the status was lost.
+func (o Objects) Adopt() *v1alpha1.CouchbaseCluster {
+	cluster := *o.Cluster
+	found := map[string]v1alpha1.Member{}
+	adopt := func(obj metav1.Object, phase v1alpha1.MemberPhase) {
+		identity, ok := identityOf(&cluster, obj)
+		index, _ := memberIndex(&cluster, identity.Name)
+		if !ok || index < o.Cluster.Status.NextIndex {
+			return
+		}
+		cluster.Status.NextIndex = max(cluster.Status.NextIndex, index+1)
+		if earlier, seen := found[identity.Name]; obj.GetDeletionTimestamp() == nil && (!seen || progress[phase] > progress[earlier.Phase]) {
+			found[identity.Name] = v1alpha1.Member{MemberIdentity: identity, Phase: phase}
+		}
+	}
+	for _, claim := range o.Claims {
+		phase := v1alpha1.MemberPhase(claim.Annotations[v1alpha1.AnnotationPhase])
+		if _, known := progress[phase]; !known {
+			phase = v1alpha1.MemberActive // in doubt, it holds data
+		}
+		adopt(claim, phase)
+	}
+	for _, pod := range o.Pods {
+		if pod.Status.Phase == corev1.PodPending {
+			adopt(pod, v1alpha1.MemberPending)
+		} else {
+			adopt(pod, v1alpha1.MemberJoining)
+		}
+	}
+	cluster.Status.Members = slices.Clone(cluster.Status.Members)
+	for _, name := range slices.Sorted(maps.Keys(found)) {
+		cluster.Status.Members = append(cluster.Status.Members, found[name])
+	}
+	return &cluster
+}
+
+// progress orders the phases in which a member is adopted.
+var progress = map[v1alpha1.MemberPhase]int{v1alpha1.MemberPending: 0, v1alpha1.MemberJoining: 1, v1alpha1.MemberActive: 2}

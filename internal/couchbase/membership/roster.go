@@ -1,0 +1,151 @@
+package membership
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/zonewise/zonewise/internal/couchbase"
+	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
+	"github.com/zonewise/zonewise/pkg/scheduler"
+)
+
+// planRoster adds members and marks leavers until those that stay are what the spec asks for.
+func (d *decision) planRoster() {
+	for _, m := range d.members {
+		// Until a rebalance has ejected a member, undoing the edit keeps it.
+		if d.Server.steady() {
+			m.Leaving = false
+		}
+		if replaced := d.members.named(m.Replaces); replaced == nil || replaced.removed() {
+			m.Replaces = ""
+		}
+		if m.Lost || d.Cluster.Class(m.Class) == nil || m.Phase != v1alpha1.MemberActive && d.isOutdated(m) {
+			m.retire()
+		}
+	}
+
+	// All removals come first, so that additions balance the cluster that will remain.
+	for _, class := range d.Cluster.Spec.Servers {
+		for layout := d.layout(); len(layout.Of(class.Name)) > int(class.Size); layout = d.layout() {
+			d.members.named(layout.Surplus(class.Name).Name).retire()
+		}
+	}
+	layout := d.layout()
+	for _, class := range d.Cluster.Spec.Servers {
+		for range int(class.Size) - len(layout.Of(class.Name)) {
+			added := d.add(&class, layout.Emptiest(class.Name, d.Cluster.GroupsOf(&class)))
+			layout = append(layout, scheduler.Placement{Name: added.Name, Class: added.Class, Group: added.Group})
+		}
+	}
+
+	d.startReplacement()
+	for _, m := range d.members {
+		if m.Replaces != "" && m.wanted() && m.listed() {
+			d.members.named(m.Replaces).retire()
+		}
+	}
+}
+
+// retire sends a member on its way. One that was never asked to join needs no leave from Couchbase.
+func (m *member) retire() {
+	if m.Phase == v1alpha1.MemberPending {
+		m.Phase = v1alpha1.MemberRemoved
+	}
+	m.Leaving = !m.removed()
+}
+
+func (d *decision) add(class *v1alpha1.ServerClass, group string) *member {
+	identity := v1alpha1.MemberIdentity{
+		Name: memberName(d.Cluster, d.status.NextIndex), Class: class.Name, Group: group,
+		Services: slices.Sorted(slices.Values(class.Services)), Image: d.Cluster.Spec.Image,
+		Volumes: slices.Sorted(maps.Keys(ClaimTemplates(d.Cluster, class))), Revision: d.revisions[class.Name],
+	}
+	d.status.NextIndex++
+	return d.enrol(v1alpha1.Member{MemberIdentity: identity, Phase: v1alpha1.MemberPending})
+}
+
+func (d *decision) isOutdated(m *member) bool { return d.outdated(&m.Member, d.revisions) }
+
+// replaced returns the names of the members whose successor is on its way.
+func (d *decision) replaced() map[string]bool {
+	names := map[string]bool{}
+	for _, m := range d.members {
+		if m.Replaces != "" && m.wanted() {
+			names[m.Replaces] = true
+		}
+	}
+	return names
+}
+
+// layout returns the members that stay.
+func (d *decision) layout() scheduler.Layout {
+	var layout scheduler.Layout
+	replaced := d.replaced()
+	for _, m := range d.members {
+		if m.wanted() && !replaced[m.Name] {
+			layout = append(layout, scheduler.Placement{Name: m.Name, Class: m.Class, Group: m.Group, Cost: d.removalCost(m)})
+		}
+	}
+	return layout
+}
+
+func (d *decision) removalCost(m *member) int {
+	cheapestFirst := []bool{
+		m.Phase == v1alpha1.MemberPending,
+		m.Phase == v1alpha1.MemberJoining && m.wasLeaving,
+		m.Phase == v1alpha1.MemberJoining,
+		m.wasLeaving,
+		m.Health != v1alpha1.HealthHealthy,
+		m.Revision != d.revisions[m.Class],
+		true,
+	}
+	return slices.Index(cheapestFirst, true)
+}
+
+// startReplacement adds a successor for one member that is outdated or makes its class
+// uneven, if nothing else is going on. The two change places in one rebalance.
+func (d *decision) startReplacement() {
+	present := d.members.where(func(m *member) bool { return !m.removed() })
+	if !d.Server.steady() || present.some(func(m *member) bool { return m.Leaving || m.Replaces != "" || m.Phase != v1alpha1.MemberActive }) {
+		return
+	}
+
+	// The edit may be the cure for members that stay down. They serve nothing, and no
+	// rebalance can start while one is kept, so they go together.
+	if ailing := present.where(func(m *member) bool { return !m.up || !m.is(couchbase.Active) }); len(ailing) > 0 {
+		if !ailing.some(func(m *member) bool { return !d.isOutdated(m) || !d.longDown(m) || d.whyNoNode(&m.Member) != "" }) {
+			for _, m := range ailing {
+				d.replace(m)
+			}
+		}
+		return
+	}
+	if d.unbalanced() {
+		return
+	}
+
+	layout := d.layout()
+	for _, class := range d.Cluster.Spec.Servers {
+		if layout.Skew(class.Name, d.Cluster.GroupsOf(&class)) > 1 {
+			d.replace(d.members.named(layout.Surplus(class.Name).Name))
+			return
+		}
+	}
+	if outdated := present.where(d.isOutdated); len(outdated) > 0 {
+		d.replace(outdated[0])
+	}
+}
+
+func (d *decision) replace(old *member) {
+	class, group := d.Cluster.Class(old.Class), old.Group
+	groups, layout := d.Cluster.GroupsOf(class), d.layout()
+	if !slices.Contains(groups, group) || layout.Skew(class.Name, groups) > 1 {
+		group = layout.Emptiest(class.Name, groups)
+	}
+	d.add(class, group).Replaces = old.Name
+}
+
+// longDown reports whether a member has been down for as long as Couchbase itself would wait.
+func (d *decision) longDown(m *member) bool {
+	return m.DownSince != nil && d.Now.Sub(m.DownSince.Time) > d.Cluster.Spec.Cluster.AutoFailoverTimeout.Duration
+}

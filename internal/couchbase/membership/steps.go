@@ -1,0 +1,289 @@
+package membership
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/zonewise/zonewise/internal/couchbase"
+	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
+)
+
+const (
+	// startPatience is how long a rebalance waits for a pod, so that one serves a whole change.
+	startPatience = 5 * time.Minute
+	maxRetryDelay = 5 * time.Minute
+)
+
+// inProgress is the state of a cluster whose members' own states say what is going on.
+var inProgress = &Finding{}
+
+// planSteps takes the first stage that has work or must wait, and returns what it says.
+// The order is what keeps the data safe: each stage relies on those before it being done.
+func (d *decision) planSteps() Finding {
+	for _, stage := range []func() *Finding{
+		d.initialize,
+		d.awaitControl,
+		d.dropLeavers,
+		d.arrangeGroups,
+		d.recoverMembers,
+		d.addMembers,
+		d.rebalance,
+	} {
+		if state := stage(); state != nil {
+			return *state
+		}
+	}
+	return Finding{}
+}
+
+func (d *decision) take(step Step) *Finding {
+	d.steps = append(d.steps, step)
+	return inProgress
+}
+
+// initialize starts a cluster, but only if it is certain that there is none.
+func (d *decision) initialize() *Finding {
+	if d.status.ClusterID != "" {
+		return nil
+	}
+	present := d.members.where(func(m *member) bool { return !m.removed() })
+	if present.some(func(m *member) bool {
+		return m.Phase != v1alpha1.MemberPending && !m.blank || d.Answers[m.Name].UUID != ""
+	}) {
+		return d.whyUnreachable()
+	}
+	if veterans := present.where(func(m *member) bool { return m.Phase == v1alpha1.MemberActive }); len(veterans) > 0 {
+		return found(ReasonDataLost, "the claims of %s once held a cluster, but their servers came up blank: restore the volumes, or delete the claims and pods to start afresh",
+			some(veterans.names(), ", "))
+	}
+	seeds := present.where(func(m *member) bool { return m.wanted() && m.blank && m.Runs(v1alpha1.ServiceData) })
+	if len(seeds) == 0 {
+		return d.whyUnreachable()
+	}
+	// A request whose reply was lost may still be at work, so the same member is asked again.
+	seed := seeds[max(0, slices.IndexFunc(seeds, func(m *member) bool { return m.Phase == v1alpha1.MemberJoining }))]
+	seed.Phase = v1alpha1.MemberJoining
+	return d.take(Step{Action: Initialize, Members: []string{seed.Name}, Settings: d.settings()})
+}
+
+// awaitControl waits until Couchbase can be read and is not changing by itself.
+func (d *decision) awaitControl() *Finding {
+	switch {
+	case d.Server == nil:
+		return d.whyUnreachable()
+	case !d.Server.Pool.HasQuorum():
+		return found(ReasonNoQuorum, "half or more of the active members are down, so Couchbase can change nothing until they return: %s", d.pendingText())
+	case d.Server.rebalancing():
+		return found(ReasonRebalancing, "a rebalance is %d%% done", *d.status.Rebalance.Progress)
+	case slices.ContainsFunc(d.Server.Pool.Nodes, func(n couchbase.Node) bool { return n.Status == couchbase.WarmingUp }):
+		return inProgress
+	}
+	d.planSettings()
+	return nil
+}
+
+func (d *decision) whyUnreachable() *Finding {
+	joined := d.members.where(func(m *member) bool { return m.Phase != v1alpha1.MemberPending && !m.removed() })
+	if d.status.ClusterID != "" && !joined.some(func(m *member) bool { return !m.Lost && !m.blank }) {
+		return found(ReasonDataLost, "no member of cluster %s has kept its storage: delete this resource and its claims, and create it again, to start afresh", d.status.ClusterID)
+	}
+	for _, m := range d.members {
+		switch answer := d.Answers[m.Name]; {
+		case couchbase.IsUnauthorized(answer.Err):
+			return found(ReasonCredentialsRejected, "%s refuses the username and password in Secret %s", m.Name, d.Cluster.AdminSecret())
+		case answer.UUID != "" && d.status.ClusterID != "" && answer.UUID != d.status.ClusterID && !m.removed():
+			return foreign(m)
+		}
+	}
+	for _, m := range d.members {
+		if err := d.Answers[m.Name].Err; err != nil {
+			return found(ReasonUnreachable, "no member gives an account of the cluster; %s: %v", m.Name, err)
+		}
+	}
+	if d.status.ClusterID == "" {
+		return inProgress
+	}
+	return found(ReasonUnreachable, "no member can be asked about the cluster: %s", cmp.Or(d.pendingText(), "the credentials cannot be read"))
+}
+
+func foreign(m *member) *Finding {
+	return found(ReasonUnknownNode, "%s belongs to another Couchbase cluster, and joining would erase it: delete its claims and its pod", m.Name)
+}
+
+// expendable reports whether a member's own copy of the data may be given up without a
+// rebalance: not while it may be the only one, unless it is gone anyway.
+func (d *decision) expendable(m *member) bool {
+	return m.Leaving && (m.Lost || m.Phase != v1alpha1.MemberActive || !d.Server.hasHoles())
+}
+
+// dropLeavers takes out the leavers that a rebalance cannot: those that are down or only added.
+func (d *decision) dropLeavers() *Finding {
+	if idle := d.members.where(func(m *member) bool { return m.is(couchbase.Added) && d.expendable(m) }); len(idle) > 0 {
+		return d.take(Step{Action: Eject, Members: idle.names()})
+	}
+	down := d.members.where(func(m *member) bool {
+		return m.Leaving && m.is(couchbase.Active) && m.node.Status == couchbase.Unhealthy && (m.Lost || d.longDown(m))
+	})
+	if len(down) == 0 {
+		return nil
+	}
+	if count := d.lastCopiesOn(down); count > 0 {
+		return found(ReasonDataAtRisk, "failing over %s would lose %d vBuckets that have no live copy: bring the members back, or accept the loss with a hard failover in Couchbase",
+			some(down.names(), ", "), count)
+	}
+	return d.take(Step{Action: FailOver, Members: down.names()})
+}
+
+// arrangeGroups gives Couchbase the members' zones as its server groups.
+func (d *decision) arrangeGroups() *Finding {
+	grouped := d.members.where(func(m *member) bool { return m.Group != "" && !m.removed() })
+	var missing []string
+	for _, m := range grouped {
+		if d.Server.Groups.Find(m.Group) == nil && !slices.Contains(missing, m.Group) {
+			missing = append(missing, m.Group)
+		}
+	}
+	if len(missing) > 0 {
+		return d.take(Step{Action: CreateGroups, Groups: missing})
+	}
+	if astray := grouped.where(func(m *member) bool { return m.listed() && m.node.ServerGroup != m.Group }); len(astray) > 0 {
+		return d.take(Step{Action: Regroup, Members: astray.names()})
+	}
+	return nil
+}
+
+// recoverMembers waits for members that are down, and takes the failed-over ones back before
+// anything is added: a rebalance would eject them, and a new node would rule out delta recovery.
+func (d *decision) recoverMembers() *Finding {
+	if down := d.members.where(d.holdsUpRebalance); len(down) > 0 {
+		replaced := d.replaced()
+		if down.some(func(m *member) bool { return !m.Leaving && !replaced[m.Name] }) {
+			return inProgress
+		}
+		return nil // their successors may join meanwhile
+	}
+
+	returning := map[couchbase.Recovery][]string{}
+	for _, m := range d.members.where(func(m *member) bool { return m.is(couchbase.FailedOver) && !d.expendable(m) }) {
+		recovery := couchbase.FullRecovery
+		if m.Runs(v1alpha1.ServiceData) || m.Runs(v1alpha1.ServiceIndex) {
+			recovery = couchbase.DeltaRecovery
+		}
+		returning[recovery] = append(returning[recovery], m.Name)
+	}
+	for _, recovery := range []couchbase.Recovery{couchbase.DeltaRecovery, couchbase.FullRecovery} {
+		if names := returning[recovery]; len(names) > 0 {
+			d.take(Step{Action: Recover, Members: names, Recovery: recovery})
+		}
+	}
+	if len(returning) > 0 {
+		return inProgress
+	}
+
+	recovering := d.members.where(func(m *member) bool { return m.listed() && m.node.Recovering() })
+	if len(recovering) == 0 {
+		return nil
+	}
+	step := Step{Action: Rebalance}
+	if !d.Server.hasHoles() { // full recovery erases what may be the only copy
+		step.FullIfRefused = recovering.where(func(m *member) bool { return m.node.Recovery == couchbase.DeltaRecovery }).names()
+	}
+	return d.startRebalance(step)
+}
+
+// holdsUpRebalance reports whether a rebalance would fail on the member, or eject it wrongly.
+func (d *decision) holdsUpRebalance(m *member) bool {
+	return m.listed() && !m.up && (!m.is(couchbase.FailedOver) || !d.expendable(m))
+}
+
+func (d *decision) addMembers() *Finding {
+	ready := d.members.where(func(m *member) bool { return m.expected() && m.blank })
+	if len(ready) == 0 {
+		return nil
+	}
+	for _, m := range ready {
+		m.Phase = v1alpha1.MemberJoining
+	}
+	return d.take(Step{Action: AddMembers, Members: ready.names()})
+}
+
+// rebalance finishes a change once all of it is in place, or all that will be in good time.
+func (d *decision) rebalance() *Finding {
+	expected := d.members.where((*member).expected)
+	var hindrance *Finding
+	for _, m := range expected {
+		if uuid := d.Answers[m.Name].UUID; uuid != "" && uuid != d.status.ClusterID {
+			hindrance = foreign(m)
+		}
+	}
+	down := d.members.where(d.holdsUpRebalance)
+	if stranded := down.where(func(m *member) bool { return m.Leaving && m.is(couchbase.FailedOver) }); len(stranded) > 0 {
+		return found(ReasonDataAtRisk, "a failover left vBuckets with no copy except on %s: bring the members back, or accept the loss with a rebalance in Couchbase",
+			some(stranded.names(), ", "))
+	}
+	if len(down) > 0 || expected.some(d.dueSoon) {
+		return cmp.Or(hindrance, inProgress)
+	}
+
+	leavers := d.members.where(func(m *member) bool { return m.Leaving && m.is(couchbase.Active) })
+	if hindrance = cmp.Or(hindrance, d.tooFewForReplicas(leavers)); hindrance != nil || len(expected) > 0 {
+		leavers = nil // nobody leaves before those who are to carry the load are in
+	}
+	if len(leavers) == 0 && !d.unbalanced() {
+		return hindrance
+	}
+	return d.startRebalance(Step{Action: Rebalance, Members: leavers.names()})
+}
+
+// dueSoon reports whether a member that is yet to be added is worth waiting for.
+func (d *decision) dueSoon(m *member) bool {
+	pod := d.Pods[m.Name]
+	return d.whyNoNode(&m.Member) == "" && (pod == nil || d.Now.Sub(pod.CreationTimestamp.Time) < startPatience)
+}
+
+// tooFewForReplicas keeps a scale-down from quietly taking a bucket's replicas away.
+func (d *decision) tooFewForReplicas(leavers members) *Finding {
+	data := d.members.where(func(m *member) bool { return m.Runs(v1alpha1.ServiceData) })
+	before, after := data.where(func(m *member) bool { return m.is(couchbase.Active) }), data.where((*member).wanted)
+	replaced := d.replaced()
+	if len(after) >= len(before) || !leavers.some(func(m *member) bool { return m.Runs(v1alpha1.ServiceData) && !replaced[m.Name] }) {
+		return nil
+	}
+	for _, bucket := range d.Server.Buckets {
+		if bucket.Replicas >= len(after) {
+			return found(ReasonTooFewDataMembers, "bucket %.100s needs %d data members for its replicas, and the spec leaves %d: raise the size, or lower the bucket's replicas",
+				bucket.Name, bucket.Replicas+1, len(after))
+		}
+	}
+	return nil
+}
+
+// unbalanced reports whether Couchbase wants a rebalance. One that was stopped leaves no error.
+func (d *decision) unbalanced() bool {
+	return !d.Server.Pool.Balanced || d.Server.Task.Error != "" ||
+		slices.ContainsFunc(d.Server.Pool.Nodes, func(n couchbase.Node) bool { return n.Membership != couchbase.Active })
+}
+
+func (d *decision) startRebalance(step Step) *Finding {
+	for _, node := range d.Server.Pool.Nodes {
+		ours := d.members.some(func(m *member) bool { return m.listed() && m.node.OTPNode == node.OTPNode })
+		if !ours && (node.Membership != couchbase.Active || node.Status != couchbase.Healthy) {
+			return found(ReasonUnknownNode, "%.300s is not the operator's and is not active and healthy, so a rebalance would fail or change it: settle it in Couchbase", node.Host())
+		}
+	}
+
+	last := cmp.Or(d.status.Rebalance, &v1alpha1.RebalanceStatus{})
+	if last.LastAttempt != nil {
+		delay := min(d.RetryDelay<<min(max(last.Attempts-1, 0), 16), maxRetryDelay)
+		if d.Now.Sub(last.LastAttempt.Time) < delay {
+			return found(ReasonRebalanceFailed, "attempt %d did not finish, and the next follows within %s: %s",
+				last.Attempts, delay, cmp.Or(d.Server.Task.Error, "it was stopped or refused"))
+		}
+	}
+	d.status.Rebalance = &v1alpha1.RebalanceStatus{Ejecting: step.Members, Attempts: last.Attempts + 1, LastAttempt: new(metav1.NewTime(d.Now).Rfc3339Copy())}
+	d.take(step)
+	return found(ReasonRebalancing, "a rebalance is starting")
+}

@@ -1,0 +1,110 @@
+package plugin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/portforward"
+	"k8s.io/client-go/transport/spdy"
+	"k8s.io/streaming/pkg/httpstream"
+
+	"github.com/zonewise/zonewise/internal/varnish/backends"
+	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
+)
+
+// forward is the purge.Dialer for a caller outside the cluster. It opens no local port.
+func (s *session) forward(ctx context.Context, pod backends.Endpoint) (io.ReadWriteCloser, error) {
+	type outcome struct {
+		tunnel *tunnel
+		err    error
+	}
+	opened := make(chan outcome)
+	go func() { // client-go's dialers take no context
+		t, err := s.openTunnel(pod)
+		select {
+		case opened <- outcome{t, err}:
+		case <-ctx.Done():
+			if err == nil {
+				t.Close()
+			}
+		}
+	}()
+	select {
+	case o := <-opened:
+		if o.err != nil {
+			return nil, fmt.Errorf("port-forward: %w", o.err)
+		}
+		return o.tunnel, nil
+	case <-ctx.Done():
+		return nil, fmt.Errorf("port-forward: no answer from the pod's node: %w", ctx.Err())
+	}
+}
+
+// openTunnel dials as kubectl port-forward does: through a WebSocket, else with plain SPDY.
+func (s *session) openTunnel(pod backends.Endpoint) (*tunnel, error) {
+	url := s.kube.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("portforward").URL()
+	webSocket, err := portforward.NewSPDYOverWebsocketDialerForStreaming(url, s.config)
+	if err != nil {
+		return nil, err
+	}
+	transport, upgrader, err := spdy.RoundTripperFor(s.config)
+	if err != nil {
+		return nil, err
+	}
+	plain := spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, http.MethodPost, url)
+	connection, _, err := portforward.NewFallbackDialerForStreaming(webSocket, plain, func(err error) bool {
+		return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
+	}).Dial(portforward.PortForwardProtocolV1Name)
+	if err != nil {
+		return nil, err
+	}
+
+	open := func(streamType string) (httpstream.Stream, error) {
+		headers := http.Header{}
+		headers.Set(corev1.StreamType, streamType)
+		headers.Set(corev1.PortHeader, strconv.Itoa(v1alpha1.AdminPort))
+		headers.Set(corev1.PortForwardRequestIDHeader, "0")
+		return connection.CreateStream(headers)
+	}
+	complaints, err := open(corev1.StreamTypeError)
+	if err != nil {
+		return nil, errors.Join(err, connection.Close())
+	}
+	data, err := open(corev1.StreamTypeData)
+	if err != nil {
+		return nil, errors.Join(err, connection.Close())
+	}
+	t := &tunnel{ReadWriter: data, connection: connection, complaint: sync.OnceValue(func() []byte {
+		text, _ := io.ReadAll(complaints) // what came before an error is all there is to say
+		return text
+	})}
+	go t.complaint() // the connection stalls while a stream has data that nobody reads
+	return t, nil
+}
+
+// tunnel is a connection to one pod's management port.
+type tunnel struct {
+	io.ReadWriter
+	connection httpstream.Connection
+	// complaint waits until the kubelet ends the tunnel, and returns its reason.
+	complaint func() []byte
+}
+
+// Read gives the kubelet's reason, such as a refused connection, in place of a bare EOF.
+func (t *tunnel) Read(buffer []byte) (int, error) {
+	n, err := t.ReadWriter.Read(buffer)
+	if err != nil {
+		if text := t.complaint(); len(text) > 0 {
+			err = fmt.Errorf("port-forward: %s", text)
+		}
+	}
+	return n, err
+}
+
+func (t *tunnel) Close() error { return t.connection.Close() }

@@ -1,0 +1,128 @@
+// Package agent is the sidecar of a Varnish pod. It keeps one varnishd serving the user's VCL
+// with the current backends, and needs no operator to do so.
+package agent
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/zonewise/zonewise/internal/varnish/admin"
+	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
+	"github.com/zonewise/zonewise/pkg/controller"
+)
+
+// Config says which pod an agent serves, and where that pod keeps things.
+type Config struct {
+	Namespace, PodName, NodeName, ClusterName string
+
+	API *rest.Config
+	// ListenHost is the address of the agent's own ports.
+	ListenHost     string
+	VarnishAddress string
+	SecretFile     string
+	VCLDir         string
+	// VarnishWorkdir is varnishd's -n. Empty means varnishstat's default.
+	VarnishWorkdir string
+	PurgeTokenFile string
+	// SetLogging, if set, is told spec.logLevel and spec.logFormat.
+	SetLogging func(level, format string)
+}
+
+// The traffic runner has one worker, which alone talks to varnishd. Whatever may wait for the
+// API server is on the other runner, so that it cannot hold up traffic.
+var (
+	followKey = cache.ObjectName{Name: "follow"}
+	checkKey  = cache.ObjectName{Name: "check"}
+
+	reportKey = cache.ObjectName{Name: "report"}
+	purgeKey  = cache.ObjectName{Name: "purge"}
+)
+
+type agent struct {
+	config          Config
+	traffic, chores *controller.Runner
+	inputs          *inputs
+	metrics         *metrics
+	reporter        *reporter
+	purger          *purger
+	// status is what the HTTP handlers know of varnishd.
+	status atomic.Pointer[status]
+
+	// The rest belongs to the traffic runner's worker.
+	varnishd *varnishd
+	// latest is the ConfigMap's VCL, and good is the last one that loaded. Mostly they are one.
+	latest, good *revision
+	// active is nil while varnishd is not known to serve a VCL of ours.
+	active *loaded
+	// written lists the files in the VCL directory that are ours to remove.
+	written []string
+	// saved identifies what the state file holds.
+	saved string
+	pace  pace
+}
+
+// status is replaced, never changed.
+type status struct {
+	// unready says why the user's VCL is not served, and is "" while it is.
+	unready string
+	vcl     string
+	version admin.Version
+}
+
+// Run runs an agent until ctx ends.
+func Run(ctx context.Context, config Config) error {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer cancel()
+
+	api, err := newClients(config.API)
+	if err != nil {
+		return fmt.Errorf("connect to the API server: %w", err)
+	}
+	a := &agent{config: config, metrics: newMetrics(), varnishd: &varnishd{config: config}}
+	a.status.Store(&status{unready: "starting"})
+	a.traffic = controller.NewRunner(controller.Config{Name: "traffic", Workers: 1, MaxBackoff: time.Second, Sync: a.syncTraffic})
+	a.chores = controller.NewRunner(controller.Config{Name: "chores", Workers: 2, MaxBackoff: 10 * time.Second, Sync: a.syncChore})
+	a.inputs = newInputs(ctx, config, api, &running, func(delay time.Duration) { a.traffic.EnqueueAfter(followKey, delay) })
+	a.reporter = newReporter(ctx, config, api, a.inputs, func(delay time.Duration) { a.chores.EnqueueAfter(reportKey, delay) })
+	a.purger = &purger{config: config, inputs: a.inputs, metrics: a.metrics, running: &running}
+	a.inputs.cluster.OnChange(ctx, func(_, vc *v1alpha1.VarnishCluster) {
+		a.chores.Enqueue(purgeKey)
+		if vc != nil && config.SetLogging != nil {
+			config.SetLogging(vc.Spec.LogLevel, vc.Spec.LogFormat)
+		}
+	})
+	if err := a.listen(ctx, &running); err != nil {
+		return err
+	}
+	a.restore(ctx)
+
+	// Neither runner waits for the caches: varnishd is looked after while the API server is away.
+	a.inputs.start()
+	running.Go(func() { a.chores.Run(ctx, func() {}) })
+	a.traffic.Run(ctx, func() { a.traffic.Enqueue(checkKey) })
+	a.varnishd.disconnect()
+	return nil
+}
+
+func (a *agent) syncTraffic(ctx context.Context, key cache.ObjectName) error {
+	if key == checkKey {
+		a.check(ctx)
+		return nil
+	}
+	return a.follow(ctx)
+}
+
+func (a *agent) syncChore(ctx context.Context, key cache.ObjectName) error {
+	if key == purgeKey {
+		return a.purger.sync(ctx)
+	}
+	return a.reporter.sync(ctx)
+}

@@ -1,0 +1,161 @@
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/record"
+	"k8s.io/klog/v2"
+
+	"github.com/zonewise/zonewise/internal/varnish/backends"
+	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
+	"github.com/zonewise/zonewise/pkg/controller"
+)
+
+const (
+	// reportDelay merges a burst of changes into one write.
+	reportDelay = 100 * time.Millisecond
+	// maxMessage keeps a message fit for an annotation, a condition and an Event.
+	maxMessage = 1000
+)
+
+// report is what the agent has to say about its pod.
+type report struct {
+	// annotations holds "" for each one that must be absent. Others' are not in it.
+	annotations map[string]string
+	// errorReason is the Event reason for the VCL error, if there is one.
+	errorReason string
+}
+
+// publish hands the outcome of a sync to the reporter and the metrics.
+func (a *agent) publish(ctx context.Context, s *snapshot) {
+	w, serving := s.view.Weights(), 0
+	for _, n := range backends.CountByZone(s.view.Backends) {
+		serving += n
+	}
+	r := &report{annotations: map[string]string{
+		v1alpha1.AnnotationLocalWeight:    fmt.Sprintf("%f", float64(w.Local)),
+		v1alpha1.AnnotationRemoteWeight:   fmt.Sprintf("%f", float64(w.Remote)),
+		v1alpha1.AnnotationBackends:       strconv.Itoa(serving),
+		v1alpha1.AnnotationBackendProblem: shorten(s.backendProblem),
+	}}
+	if a.active != nil {
+		r.annotations[v1alpha1.AnnotationConfigMapVersion] = a.good.resourceVersion
+		r.annotations[v1alpha1.AnnotationVCLVersion] = shorten(a.good.userVersion)
+		r.annotations[v1alpha1.AnnotationActiveVCL] = a.active.Name
+	}
+	// Until the latest VCL has been tried, what the pod says of errors stays as it is.
+	if p := a.problem(s); p != nil {
+		r.annotations[v1alpha1.AnnotationVCLError], r.errorReason = shorten(p.message), p.reason
+		if a.active == nil {
+			a.setUnready(p.message)
+		}
+	} else if a.active != nil && a.latest == a.good {
+		r.annotations[v1alpha1.AnnotationVCLError] = ""
+	}
+	klog.FromContext(ctx).V(4).Info("Decided weights", "local", w.Local, "remote", w.Remote, "reason", w.Reason, "backends", serving)
+	a.metrics.observe(s.view, w, r.errorReason != "")
+	a.reporter.wanted.Store(r)
+	a.reporter.wake(reportDelay)
+}
+
+// problem returns why the ConfigMap's VCL is not served, if a person needs to know.
+func (a *agent) problem(s *snapshot) *problem {
+	switch {
+	case a.varnishd.problem != "":
+		return &problem{reasonReload, a.varnishd.problem}
+	case s.configMapProblem != "":
+		return &problem{reasonInvalidConfigMap, s.configMapProblem}
+	case a.latest != nil:
+		return a.latest.problem
+	}
+	return nil
+}
+
+func shorten(message string) string {
+	if len(message) > maxMessage {
+		message = message[:maxMessage] + "..."
+	}
+	return strings.ToValidUTF8(message, "?")
+}
+
+// reporter writes reports to the agent's own pod.
+type reporter struct {
+	config   Config
+	api      *clients
+	inputs   *inputs
+	recorder record.EventRecorder
+	wake     func(time.Duration)
+	wanted   atomic.Pointer[report]
+	// warned holds the message of the last Event about each annotation.
+	warned map[string]string
+}
+
+func newReporter(ctx context.Context, config Config, api *clients, in *inputs, wake func(time.Duration)) *reporter {
+	events := record.NewBroadcaster(record.WithContext(ctx))
+	events.StartRecordingToSink(eventSink{ctx, api.core})
+	in.self.OnChange(ctx, func(_, _ *corev1.Pod) { wake(reportDelay) })
+	return &reporter{
+		config: config, api: api, inputs: in, wake: wake, warned: map[string]string{},
+		recorder: events.NewRecorder(api.scheme, corev1.EventSource{Component: component, Host: config.NodeName}),
+	}
+}
+
+func (r *reporter) sync(ctx context.Context) error {
+	wanted := r.wanted.Load()
+	pod, found := r.inputs.ownPod()
+	if wanted == nil || !found {
+		return nil
+	}
+	changes := map[string]*string{}
+	for key, value := range wanted.annotations {
+		switch have, present := pod.Annotations[key]; {
+		case value == "" && present:
+			changes[key] = nil
+		case value != have:
+			changes[key] = &value
+		}
+	}
+	r.warn(changes, v1alpha1.AnnotationVCLError, wanted.errorReason)
+	r.warn(changes, v1alpha1.AnnotationBackendProblem, reasonBackendIgnored)
+	if len(changes) == 0 {
+		return nil
+	}
+
+	// The UID keeps the patch off a successor with the same name.
+	type metadata struct {
+		UID         types.UID          `json:"uid"`
+		Annotations map[string]*string `json:"annotations"`
+	}
+	patch, err := json.Marshal(map[string]metadata{"metadata": {pod.UID, changes}})
+	if err != nil {
+		return err
+	}
+	patched := &corev1.Pod{}
+	if err := r.api.core.Patch(types.MergePatchType).Namespace(pod.Namespace).Resource("pods").Name(pod.Name).
+		Param("fieldManager", controller.FieldManager+"-agent").Body(patch).Timeout(writeTimeout).Do(ctx).Into(patched); err != nil {
+		return fmt.Errorf("annotate the own pod: %w", err)
+	}
+	r.inputs.self.Wrote(patched)
+	return nil
+}
+
+// warn emits an Event for a message that is new to the pod, once however often the patch fails.
+func (r *reporter) warn(changes map[string]*string, annotation, reason string) {
+	message := changes[annotation]
+	if message == nil {
+		delete(r.warned, annotation)
+		return
+	}
+	if vc, ok := r.inputs.ownCluster(); ok && r.warned[annotation] != *message {
+		r.warned[annotation] = *message
+		r.recorder.Eventf(vc, corev1.EventTypeWarning, reason, "%s: %s", r.config.PodName, *message)
+	}
+}

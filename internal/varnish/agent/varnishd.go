@@ -1,0 +1,151 @@
+package agent
+
+import (
+	"context"
+	"os"
+	"strings"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/zonewise/zonewise/internal/varnish/admin"
+)
+
+const (
+	// checkInterval bounds how long a restart of varnishd goes unnoticed.
+	checkInterval     = 250 * time.Millisecond
+	reconnectInterval = 50 * time.Millisecond
+	// outagePatience keeps an ordinary start of varnishd out of the cluster's status.
+	outagePatience = 10 * time.Second
+	checkTimeout   = time.Minute
+
+	// vclPrefix marks the VCLs that the agent loads, and may discard.
+	vclPrefix = "v-"
+	bootVCL   = "boot"
+)
+
+// varnishd is the connection to the pod's varnishd, and what was last seen through it.
+type varnishd struct {
+	config Config
+	// Client is nil while varnishd cannot be reached, since lost and because of problem.
+	*admin.Client
+	lost    time.Time
+	problem string
+
+	running bool
+	vcls    admin.VCLs
+}
+
+func (v *varnishd) connect(ctx context.Context) error {
+	secret, err := os.ReadFile(v.config.SecretFile)
+	if err != nil {
+		return err
+	}
+	if v.Client, err = admin.Dial(ctx, v.config.VarnishAddress, secret); err != nil {
+		return err
+	}
+	if err := v.adjustParams(ctx); err != nil {
+		return err
+	}
+	v.lost, v.problem = time.Time{}, ""
+	klog.FromContext(ctx).V(1).Info("Connected to varnishd", "version", v.Version.Full)
+	return nil
+}
+
+func (v *varnishd) disconnect() {
+	if v.Client != nil {
+		v.Close()
+		v.Client = nil
+	}
+}
+
+// inspect reads varnishd's state, and discards the VCLs that are left over.
+func (v *varnishd) inspect(ctx context.Context) (err error) {
+	if v.running, err = v.Running(ctx); err != nil {
+		return err
+	}
+	if v.vcls, err = v.VCLs(ctx); err != nil {
+		return err
+	}
+	for _, name := range v.vcls.Inactive {
+		if strings.HasPrefix(name, vclPrefix) || name == bootVCL {
+			// It is refused if someone put a label on that VCL, and then it is theirs.
+			if _, err := v.Do(ctx, "vcl.discard", name); err != nil && !admin.Refused(err) {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// check notices what no API event tells: that varnishd or its child restarted, that someone
+// switched the VCL, or that a probe has reached its verdict.
+func (a *agent) check(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	if err := a.verify(ctx); err != nil {
+		a.lose(ctx, err)
+		a.traffic.EnqueueAfter(checkKey, reconnectInterval)
+		return
+	}
+	a.traffic.EnqueueAfter(checkKey, checkInterval)
+}
+
+func (a *agent) verify(ctx context.Context) error {
+	v := a.varnishd
+	if v.Client == nil {
+		if err := v.connect(ctx); err != nil {
+			return err
+		}
+		if a.active != nil {
+			a.active.marks = nil
+		}
+		a.traffic.Enqueue(followKey)
+	}
+	if err := v.inspect(ctx); err != nil || a.active == nil {
+		return err
+	}
+	if !v.running || v.vcls.Active != a.active.Name {
+		klog.FromContext(ctx).Info("varnishd no longer serves the VCL", "vcl", a.active.Name, "running", v.running, "active", v.vcls.Active)
+		a.active = nil
+		a.setUnready("varnishd does not serve the VCL yet")
+		a.traffic.Enqueue(followKey)
+		return nil
+	}
+	a.setReady()
+	stale, err := a.active.review(ctx, v.Client)
+	if stale {
+		a.traffic.Enqueue(followKey)
+	}
+	return err
+}
+
+// lose gives up the connection after an error that leaves varnishd's state unknown.
+func (a *agent) lose(ctx context.Context, err error) {
+	v := a.varnishd
+	v.disconnect()
+	if ctx.Err() == context.Canceled {
+		return
+	}
+	problem := "cannot manage varnishd: " + err.Error()
+	a.setUnready(problem)
+	if v.lost.IsZero() {
+		v.lost = time.Now()
+		klog.FromContext(ctx).Info("Waiting for varnishd", "reason", err.Error())
+	}
+	if v.problem == "" && time.Since(v.lost) > outagePatience {
+		v.problem = problem
+		klog.FromContext(ctx).Error(err, "Cannot manage varnishd")
+		a.traffic.Enqueue(followKey)
+	}
+}
+
+func (a *agent) setReady() {
+	a.status.Store(&status{vcl: a.active.Name, version: a.varnishd.Version})
+}
+
+func (a *agent) setUnready(reason string) {
+	next := *a.status.Load()
+	next.unready = reason
+	a.status.Store(&next)
+}

@@ -1,0 +1,35 @@
+package servergroups
+
+import (
+	"net/http"
+	"net/url"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/zonewise/zonewise/internal/couchbase"
+	"github.com/zonewise/zonewise/test/framework"
+)
+
+// couchbaseAdmin is a person at Couchbase's console.
+type couchbaseAdmin struct{ couchbase.Client }
+
+func newAdmin(ip string, secret *corev1.Secret) couchbaseAdmin {
+	return couchbaseAdmin{couchbase.Client{
+		Transport: &http.Transport{DisableKeepAlives: true}, Address: ip + ":8091",
+		Credentials: couchbase.Credentials{Username: string(secret.Data["username"]), Password: string(secret.Data["password"])},
+	}}
+}
+
+func (a couchbaseAdmin) createBucket(t testing.TB, name, replicas string) {
+	t.Helper()
+	form := url.Values{"name": {name}, "replicaNumber": {replicas}}
+	request := framework.Must(http.NewRequest(http.MethodPost, "http://"+a.Address+"/pools/default/buckets", strings.NewReader(form.Encode())))(t)
+	request.SetBasicAuth(a.Credentials.Username, a.Credentials.Password)
+	request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+	response, err := a.Transport.RoundTrip(request)
+	framework.Check(t, err)
+	defer response.Body.Close()
+	expect(t, "status of creating a bucket", response.StatusCode, http.StatusAccepted)
+}

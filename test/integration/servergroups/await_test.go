@@ -1,0 +1,189 @@
+package servergroups
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/zonewise/zonewise/internal/topology"
+	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
+	"github.com/zonewise/zonewise/test/framework"
+	"github.com/zonewise/zonewise/test/framework/kubelet"
+)
+
+// awaitCondition waits for a condition of the current spec, and checks what its message names.
+func (f *fixture) awaitCondition(kind, reason string, mentions ...string) {
+	f.Helper()
+	framework.Eventually(f, func() error {
+		current := f.get()
+		condition := meta.FindStatusCondition(current.Status.Conditions, kind)
+		if condition == nil || condition.ObservedGeneration != current.Generation || condition.Reason != reason ||
+			slices.ContainsFunc(mentions, func(text string) bool { return !strings.Contains(condition.Message, text) }) {
+			return fmt.Errorf("%s is %v, want %s mentioning %q", kind, condition, reason, mentions)
+		}
+		return nil
+	})
+}
+
+// settle waits until status, Kubernetes and the simulator all agree with the spec, and returns the members' names.
+func (f *fixture) settle() []string {
+	f.Helper()
+	var members []string
+	f.patiently(func() (err error) {
+		members, err = f.settled()
+		return err
+	})
+	return members
+}
+
+// patiently is for waits that span a whole rollout. It has twice the usual patience.
+func (f *fixture) patiently(check func() error) {
+	f.Helper()
+	if framework.Await(f.Context(), check) != nil {
+		framework.Eventually(f, check)
+	}
+}
+
+func (f *fixture) settled() ([]string, error) {
+	current := f.get()
+	if ready := meta.FindStatusCondition(current.Status.Conditions, v1alpha1.ConditionReady); ready == nil || ready.Status != metav1.ConditionTrue || ready.ObservedGeneration != current.Generation {
+		return nil, fmt.Errorf("not ready: %v", ready)
+	}
+	groups, err := f.site.Settled()
+	if err != nil {
+		return nil, err
+	}
+	pods, volumes := f.pods(), 0
+	if len(pods) != len(groups) || len(pods) != int(current.Status.Size) || current.Status.ReadyMembers != current.Status.Size {
+		return nil, fmt.Errorf("%d pods, %d nodes in Couchbase, status %d of %d", len(pods), len(groups), current.Status.ReadyMembers, current.Status.Size)
+	}
+	counts := map[[2]string]int{}
+	for _, pod := range pods {
+		group := pod.Labels[v1alpha1.LabelGroup]
+		if !kubelet.IsReady(&pod) || groups[pod.Name] == "" || !isCurrent(current, &pod) {
+			return nil, fmt.Errorf("pod %s is unready, outdated or no member", pod.Name)
+		}
+		if zone := f.zoneOf(pod.Spec.NodeName, current.Spec.ZoneLabel); group != "" && (zone != group || groups[pod.Name] != group) {
+			return nil, fmt.Errorf("pod %s of group %s runs in %s and is in Couchbase's group %s", pod.Name, group, zone, groups[pod.Name])
+		}
+		counts[[2]string{pod.Labels[v1alpha1.LabelClass], group}]++
+		volumes += len(slices.DeleteFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim == nil }))
+	}
+	for _, class := range current.Spec.Servers {
+		var sizes []int
+		total := 0
+		for _, group := range current.GroupsOf(&class) {
+			sizes = append(sizes, counts[[2]string{class.Name, group}])
+			total += sizes[len(sizes)-1]
+		}
+		if total != int(class.Size) || slices.Max(sizes)-slices.Min(sizes) > 1 {
+			return nil, fmt.Errorf("class %s of size %d is spread %v", class.Name, class.Size, sizes)
+		}
+	}
+	if claims := f.claims(); len(claims) != volumes {
+		return nil, fmt.Errorf("%d claims for %d volumes", len(claims), volumes)
+	}
+	return slices.Sorted(maps.Keys(groups)), nil
+}
+
+func isCurrent(current *v1alpha1.CouchbaseCluster, pod *corev1.Pod) bool {
+	class, server := current.Class(pod.Labels[v1alpha1.LabelClass]), pod.Spec.Containers[0]
+	return class != nil && server.Image == current.Spec.Image && slices.Equal(server.Env, class.Env) &&
+		(pod.Spec.Volumes[0].EmptyDir == nil) == (class.VolumeMounts != nil)
+}
+
+func (f *fixture) zoneOf(name, label string) string {
+	node := framework.Must(c.Kube.CoreV1().Nodes().Get(f.Context(), name, metav1.GetOptions{ResourceVersion: "0"}))(f)
+	if label != "" {
+		return node.Labels[label]
+	}
+	return topology.Zone(node.Labels)
+}
+
+// expectNoWrites lets the operator finish, does something, and fails if a write follows.
+func (f *fixture) expectNoWrites(during func()) {
+	f.Helper()
+	framework.Check(f, f.injector.AwaitQuiet(pollInterval/2))
+	before := len(f.injector.Writes())
+	during()
+	time.Sleep(quiet)
+	if writes := f.injector.Writes()[before:]; len(writes) > 0 {
+		f.Errorf("the operator wrote although nothing had changed: %v", writes)
+	}
+}
+
+// remove deletes the resource and waits for its pods to go.
+func (f *fixture) remove() {
+	f.Helper()
+	framework.Check(f, f.clusters.Delete(f.Context(), f.name, metav1.DeleteOptions{}))
+	f.awaitPods(0)
+}
+
+func (f *fixture) awaitPods(want int) {
+	f.Helper()
+	framework.Eventually(f, func() error {
+		if pods := f.pods(); len(pods) != want {
+			return fmt.Errorf("%d pods, want %d", len(pods), want)
+		}
+		return nil
+	})
+}
+
+func (f *fixture) awaitHealth(member string, want v1alpha1.MemberHealth) {
+	f.Helper()
+	framework.Eventually(f, func() error {
+		members := f.get().Status.Members
+		if !slices.ContainsFunc(members, func(m v1alpha1.Member) bool { return m.Name == member && m.Health == want }) {
+			return fmt.Errorf("%s is not %s in %v", member, want, members)
+		}
+		return nil
+	})
+}
+
+func (f *fixture) awaitSeries(want int) {
+	f.Helper()
+	framework.Eventually(f, func() error {
+		count := 0
+		for _, family := range framework.Must(f.operator.Metrics.Gather())(f) {
+			if strings.HasPrefix(family.GetName(), "zonewise_couchbase_") {
+				count += len(family.Metric)
+			}
+		}
+		if count != want {
+			return fmt.Errorf("%d series, want %d", count, want)
+		}
+		return nil
+	})
+}
+
+// awaitGet waits until kubectl get prints what is wanted for a JSONPath template.
+func (f *fixture) awaitGet(object, template, want string) {
+	f.Helper()
+	framework.Eventually(f, func() error {
+		got, err := c.Kubectl(f.Context(), "", "-n", f.namespace, "get", object, "-o", "jsonpath="+template)
+		if err == nil && got != want {
+			return fmt.Errorf("%s of %s is %q, want %q", template, object, got, want)
+		}
+		return err
+	})
+}
+
+// awaitWatches waits until the operator's caches are full and follow their watches.
+func (f *fixture) awaitWatches() {
+	f.Helper()
+	framework.Eventually(f, func() error {
+		if watched := f.injector.Watched(); !slices.Equal(watched, caches) {
+			return fmt.Errorf("the operator watches %v, want %v", watched, caches)
+		}
+		return nil
+	})
+}
+
+// caches are the resources of all the loop's informers.
+var caches = []string{"couchbaseclusters", "nodes", "persistentvolumeclaims", "poddisruptionbudgets", "pods", "services"}

@@ -1,0 +1,121 @@
+package servergroups
+
+import (
+	"fmt"
+	"math"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
+	"github.com/zonewise/zonewise/test/framework/faults"
+)
+
+// stages are a cluster's life. Each ends with the members of an undisturbed run.
+var stages = []struct {
+	name    string
+	begin   func(*fixture)
+	members []string
+}{
+	{"create", func(f *fixture) { f.create(durable(zones, 2)) }, []string{"db-0000", "db-0001"}},
+	{"scale up", func(f *fixture) { f.resize(3) }, []string{"db-0000", "db-0001", "db-0002"}},
+	{"scale down", func(f *fixture) { f.resize(2) }, []string{"db-0000", "db-0001"}},
+	{"rollout", func(f *fixture) { f.edit(func(s *spec) { s.Image = "couchbase/server:next" }) }, []string{"db-0003", "db-0004"}},
+	{"delete and create again", func(f *fixture) {
+		s := f.get().Spec
+		f.remove()
+		s.DeletionPolicy = v1alpha1.Delete
+		f.create(s)
+	}, []string{"db-0003", "db-0004"}},
+}
+
+// live goes through the stages. At each stage's start and after each crash, schedule says
+// after how many writes the operator crashes next. It returns the number of crashes.
+func (f *fixture) live(schedule func(stageStarts bool) int) (crashes int) {
+	f.addBystanders()
+	f.start()
+	for _, stage := range stages {
+		crashed := f.injector.CrashAfter(schedule(true))
+		stage.begin(f)
+		for settled := false; !settled; {
+			f.patiently(func() error {
+				select {
+				case <-crashed:
+					return nil
+				default:
+				}
+				members, err := f.settled()
+				if settled = err == nil && f.injector.AwaitQuiet(pollInterval/4) == nil; settled {
+					f.expectMembers(members, stage.members...)
+					return nil
+				}
+				return fmt.Errorf("%s, after %d crashes: %w", stage.name, crashes, err)
+			})
+			select {
+			case <-crashed:
+				f.stop()
+				crashes, settled = crashes+1, false
+				crashed = f.injector.CrashAfter(schedule(false))
+				f.start()
+			default:
+			}
+		}
+	}
+	f.injector.Heal()
+	expect(f, "initialisations", f.site.Calls(inits), 1)
+	expect(f, "rebalances", f.site.Calls(rebalances), 5)
+	expect(f, "pods created", f.podsCreated.Load(), 5+2)
+	f.expectNoWrites(func() {})
+	f.remove()
+	f.awaitGet("pvc,secrets", "{.items[*].metadata.name}", bystander)
+	return crashes
+}
+
+// Each operator gets one write in, to Kubernetes or to Couchbase, and never hears the reply.
+func TestCrashAfterEveryWrite(t *testing.T) {
+	t.Parallel()
+	f := idleFixture(t, 0)
+	crashes := f.live(func(bool) int {
+		// Two requests follow a write that is repeated after a restart, so they need a life of two.
+		writes := f.injector.Writes()
+		if len(writes) == 0 {
+			return 1
+		}
+		last := writes[len(writes)-1]
+		if last.Path == "/nodeInit" || last.Resource == "couchbaseclusters/status" && f.isAboutToRebalance() {
+			return 2
+		}
+		return 1
+	})
+	t.Logf("%d crashes in %d writes", crashes, len(f.injector.Writes()))
+	expect(t, "more than 50 crashes", crashes > 50, true)
+}
+
+func (f *fixture) isAboutToRebalance() bool {
+	current, err := f.clusters.Get(f.Context(), f.name, metav1.GetOptions{})
+	return err == nil && current.Status.Rebalance != nil && current.Status.Rebalance.Progress == nil
+}
+
+// Here the operator runs undisturbed up to the k-th write of each stage, with all that it has in flight.
+func TestCrashAfterWriteK(t *testing.T) {
+	t.Parallel()
+	const longestStage = 45
+	first, last := 6, 6
+	if faults.SoakTime(t) > 0 {
+		first, last = 1, longestStage
+	}
+	for k := first; k <= last; k++ {
+		t.Run(fmt.Sprint(k), func(t *testing.T) {
+			t.Parallel()
+			crashes := idleFixture(t, 0).live(func(stageStarts bool) int {
+				if stageStarts {
+					return k
+				}
+				return math.MaxInt
+			})
+			if k == longestStage && crashes > 0 {
+				t.Error("a stage has more writes than this test covers")
+			}
+		})
+	}
+}

@@ -1,0 +1,81 @@
+package varnish
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
+	"github.com/zonewise/zonewise/test/framework"
+	"github.com/zonewise/zonewise/test/framework/faults"
+)
+
+// churnLeavesNothingBehind creates and deletes clusters under ever new names. They leave the
+// backends' port out, so that the operator starts a watch for each.
+func churnLeavesNothingBehind(r *rig) {
+	const batch = 10
+	address := framework.Must(framework.FreeAddresses(1))(r)[0]
+	r.startProcess("--leader-elect=false", "--metrics-bind-address="+address)
+	clusters := r.Zonewise.VarnishV1alpha1().VarnishClusters(r.namespace)
+
+	var first, last footprint
+	round := 0
+	for end := time.Now().Add(faults.SoakTime(r)); round < 3 || time.Now().Before(end); round++ {
+		for i := range batch {
+			r.submit(fmt.Sprintf("web-%d-%d", round, i), func(spec *v1alpha1.VarnishClusterSpec) {
+				spec.Replicas, spec.Backend.Port, spec.VCL.ConfigMapName = new(int32(i/(batch-1))), nil, fmt.Sprint("vcl-", round)
+			})
+		}
+		r.kubectl("wait", "--timeout=2m", "--for=condition=Ready", "vc", "--all")
+		framework.Check(r, clusters.DeleteCollection(r.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
+		framework.Eventually(r, func() (err error) {
+			if last, err = scrape(address); err == nil && round > 0 && (last.series > 0 || last.goroutines > first.goroutines+batch) {
+				err = fmt.Errorf("round %d left %+v, and the first %+v", round, last, first)
+			}
+			return err
+		})
+		if round == 0 {
+			time.Sleep(quiet)
+			first = framework.Must(scrape(address))(r)
+		}
+		time.Sleep(faults.SoakTime(r) / 500)
+	}
+	r.Logf("after %d clusters, %+v became %+v", round*batch, first, last)
+	if last.heapGoalMiB > 2*first.heapGoalMiB {
+		r.Error("memory grew")
+	}
+}
+
+// footprint is what an operator holds. The heap goal follows the live heap, and not the garbage.
+type footprint struct {
+	goroutines, heapGoalMiB float64
+	// series counts those of single clusters.
+	series int
+}
+
+func scrape(address string) (f footprint, err error) {
+	response, err := http.Get("http://" + address + "/metrics")
+	if err != nil {
+		return f, err
+	}
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	for line := range strings.Lines(string(text)) {
+		name, value, _ := strings.Cut(strings.TrimSpace(line), " ")
+		number, _ := strconv.ParseFloat(value, 64) // comments have none
+		switch {
+		case name == "go_goroutines":
+			f.goroutines = number
+		case name == "go_memstats_next_gc_bytes":
+			f.heapGoalMiB = number / (1 << 20)
+		case strings.Contains(name, "web-"):
+			f.series++
+		}
+	}
+	return f, err
+}

@@ -1,0 +1,67 @@
+package varnish
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"net"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
+	"github.com/zonewise/zonewise/test/framework"
+	"github.com/zonewise/zonewise/test/framework/load"
+)
+
+func urlOf(pod *corev1.Pod) string {
+	return "http://" + net.JoinHostPort(pod.Status.PodIP, fmt.Sprint(v1alpha1.VarnishPort))
+}
+
+// TestExampleServesTraffic runs the operator, the agent and varnishd together, under their real permissions.
+func TestExampleServesTraffic(t *testing.T) {
+	f := newFixture(t)
+	example := string(framework.Must(os.ReadFile("../../../manifests/examples/varnish.yaml"))(t))
+	f.apply(strings.NewReplacer("varnish-cluster-example", "web", "replicas: 3", "varnish: {image: '"+realImage+"'}").Replace(example))
+	f.awaitField("vc/web", "{.status.backends} {.status.vcl.availability}", "6 1 latest / 0 outdated")
+	f.awaitReason(v1alpha1.ConditionReady, "Ready")
+	varnish := &f.varnishPods()[0]
+	url := func() string { return urlOf(varnish) }
+
+	const requests = 2000
+	result, local := load.Run(t.Context(), load.Options{URL: url, Count: requests}), 0
+	for _, backend := range f.pods("app=nginx") {
+		if backend.Spec.NodeName == varnish.Spec.NodeName {
+			local += result.Answers[backend.Name]
+		}
+	}
+	// Two backends of weight 10 against four of weight 1; the margin is six standard deviations.
+	if share := float64(local) / requests; result.Failed() > 0 || math.Abs(share-20.0/24) > 0.05 {
+		t.Errorf("%.3f of the requests stayed in the zone, want 0.833: %+v", share, result)
+	}
+
+	ctx, stop := context.WithCancel(t.Context())
+	steady := make(chan load.Result, 1)
+	go func() { steady <- load.Run(ctx, load.Options{URL: url, Pause: 5 * time.Millisecond}) }()
+
+	entrypoint := f.kubectl("get", "cm/vcl-config", "-o", `jsonpath={.data.entrypoint\.vcl}`)
+	setVCL := func(text string) {
+		f.kubectl("patch", "cm/vcl-config", "-p", fmt.Sprintf(`{"data":{"entrypoint.vcl":%q}}`, text))
+	}
+	setVCL("vcl 4.1;\n\nnonsense;\n")
+	f.awaitReason(v1alpha1.ConditionReady, "VCLError")
+	wantText(t, f.kubectl("describe", "vc/web"), "entrypoint.vcl:3", "0 latest / 1 outdated")
+
+	f.kubectl("scale", "deployment/nginx", "--replicas=9")
+	f.awaitField("vc/web", "{.status.backends}", "9")
+	setVCL(entrypoint + "\n# mended\n")
+	f.awaitReason(v1alpha1.ConditionVCLCurrent, "VCLCurrent")
+
+	stop()
+	if result := <-steady; result.Failed() > 0 || len(result.Answers) <= 6 {
+		t.Errorf("want answers from old and new backends and no failure, got %+v", result)
+	}
+}
