@@ -1,5 +1,5 @@
 # For "promtool test rules". Each case lists every alert that fires, so a false alarm fails too.
-rule_files: [../../../manifests/monitoring/alerts.yaml]
+rule_files: [../../../../manifests/monitoring/alerts.yaml]
 tests:
   - name: a healthy operator with an unused loop and routine work
     interval: 1m
