@@ -16,6 +16,8 @@ const (
 	ConditionBackendsFound = "BackendsFound"
 	// ConditionPodsUpdated is true when every pod has the current pod template.
 	ConditionPodsUpdated = "PodsUpdated"
+	// ConditionPodsIsolated is false when inherited labels put the pods behind a Service of yours.
+	ConditionPodsIsolated = "PodsIsolated"
 	// ConditionMonitored is present while spec.monitoring asks for an object.
 	ConditionMonitored = "Monitored"
 )
@@ -42,7 +44,7 @@ type VarnishClusterStatus struct {
 	// VCL says which VCL the pods serve.
 	// +optional
 	VCL VCLStatus `json:"vcl,omitzero"`
-	// Conditions are Ready, Reconciled, VCLCurrent, BackendsFound, PodsUpdated and Monitored.
+	// Conditions are Ready, Reconciled, VCLCurrent, BackendsFound, PodsUpdated, PodsIsolated and Monitored.
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
