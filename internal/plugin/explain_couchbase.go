@@ -92,7 +92,7 @@ func (r *couchbaseReport) print(p *page) {
 			rows = append(rows, row(problem.Reason, problem.Message))
 		}
 		if len(loss.Problems) == 0 {
-			rows = append(rows, row("Outcome", outcome(loss)))
+			rows = append(rows, row("Outcome", describeLoss(loss)))
 		}
 		p.facts(rows...)
 	}
@@ -109,8 +109,8 @@ func quorum(loss *membership.ZoneLoss) string {
 	return fmt.Sprintf("%s, with %d of %d", verdict, loss.Survivors, loss.Voters)
 }
 
-// outcome is a loss's gravest consequence.
-func outcome(loss *membership.ZoneLoss) string {
+// describeLoss is a loss's gravest consequence.
+func describeLoss(loss *membership.ZoneLoss) string {
 	switch {
 	case len(loss.Problems) > 0:
 		return loss.Problems[0].Message

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	vpav1 "k8s.io/autoscaler/vertical-pod-autoscaler/pkg/apis/autoscaling.k8s.io/v1"
 
+	"github.com/zonewise/zonewise/internal/outcome"
 	"github.com/zonewise/zonewise/internal/vpa/sizing"
 	"github.com/zonewise/zonewise/pkg/controller/vpa"
 )
@@ -35,10 +36,10 @@ type workloadReport struct {
 
 // caps is the part of a plan that depends on the nodes.
 type caps struct {
-	Mode       vpav1.UpdateMode `json:"mode,omitempty"`
-	ModeReason string           `json:"modeReason,omitempty"`
-	Budgets    []budget         `json:"budgets,omitempty"`
-	Warnings   []sizing.Warning `json:"warnings,omitempty"`
+	Mode       vpav1.UpdateMode  `json:"mode,omitempty"`
+	ModeReason string            `json:"modeReason,omitempty"`
+	Budgets    []budget          `json:"budgets,omitempty"`
+	Warnings   []outcome.Outcome `json:"warnings,omitempty"`
 }
 
 type lostCaps struct {
@@ -203,7 +204,7 @@ func (c containerCap) cap() string {
 	return c.Max.String()
 }
 
-func printWarnings(p *page, warnings []sizing.Warning) {
+func printWarnings(p *page, warnings []outcome.Outcome) {
 	var rows [][]string
 	for _, warning := range warnings {
 		rows = append(rows, row(warning.Reason, warning.Message))
@@ -249,6 +250,6 @@ func (r *workloadReport) printLoss(p *page) {
 	}
 }
 
-func newWarnings(before, after []sizing.Warning) []sizing.Warning {
-	return slices.DeleteFunc(slices.Clone(after), func(warning sizing.Warning) bool { return slices.Contains(before, warning) })
+func newWarnings(before, after []outcome.Outcome) []outcome.Outcome {
+	return slices.DeleteFunc(slices.Clone(after), func(warning outcome.Outcome) bool { return slices.Contains(before, warning) })
 }

@@ -130,7 +130,7 @@ func (l *zoneLoss) print(p *page) {
 
 	rows = nil
 	for _, cluster := range l.Couchbase {
-		rows = append(rows, row(cluster.path(), fmt.Sprint(len(cluster.Members)), quorum(&cluster.ZoneLoss), outcome(&cluster.ZoneLoss)))
+		rows = append(rows, row(cluster.path(), fmt.Sprint(len(cluster.Members)), quorum(&cluster.ZoneLoss), describeLoss(&cluster.ZoneLoss)))
 	}
 	if len(rows) > 0 {
 		p.heading("Couchbase without %s", l.Zone)

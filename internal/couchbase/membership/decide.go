@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/zonewise/zonewise/internal/couchbase"
+	"github.com/zonewise/zonewise/internal/outcome"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
 )
 
@@ -26,7 +27,7 @@ func Decide(s Snapshot) Plan {
 	}
 
 	d.observe()
-	state := Finding{Reason: ReasonPaused, Message: "spec.paused is set, so the operator changes nothing"}
+	state := outcome.Outcome{Reason: ReasonPaused, Message: "spec.paused is set, so the operator changes nothing"}
 	if !d.Cluster.Spec.Paused {
 		d.release()
 		d.planRoster()

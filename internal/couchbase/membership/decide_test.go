@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -95,7 +94,7 @@ func TestCourses(t *testing.T) {
 		{"no answer", func(s *scene) { s.Server = nil; s.Answers[name(0)] = membership.Answer{Err: errors.New("timeout")} }, "", all, "Unreachable"},
 		{"wrong password", func(s *scene) {
 			s.Server = nil
-			s.Answers[name(0)] = membership.Answer{Err: &couchbase.Error{Status: http.StatusUnauthorized}}
+			s.Answers[name(0)] = membership.Answer{Err: couchbase.ErrUnauthorized}
 		}, "", all, "CredentialsRejected"},
 		{"all blank", func(s *scene) {
 			s.Server, s.Answers = nil, map[string]membership.Answer{name(0): {}, name(1): {}, name(2): {}}

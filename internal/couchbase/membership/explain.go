@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/zonewise/zonewise/internal/outcome"
 	"github.com/zonewise/zonewise/internal/topology"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/scheduler"
@@ -53,8 +54,8 @@ type Wait struct {
 	Member string `json:"member"`
 	Class  string `json:"class,omitempty"`
 	Group  string `json:"group,omitempty"`
-	// Finding has one of the Ready condition's reasons. Its message follows the member's name.
-	Finding `json:",inline"`
+	// Outcome has one of the Ready condition's reasons. Its message follows the member's name.
+	outcome.Outcome `json:",inline"`
 }
 
 // Pending returns a Wait for each member that has one, in the roster's order.
@@ -72,36 +73,36 @@ func (o Objects) Pending() []Wait {
 	}
 	for _, m := range o.Cluster.Status.Members {
 		if finding := cmp.Or(o.podProblem(&m, whyNoNode), o.memberState(&m, current)); finding != nil {
-			waits = append(waits, Wait{Member: m.Name, Class: m.Class, Group: m.Group, Finding: *finding})
+			waits = append(waits, Wait{Member: m.Name, Class: m.Class, Group: m.Group, Outcome: *finding})
 		}
 	}
 	return waits
 }
 
 // podProblem says what keeps a member that is to stay from having a running pod.
-func (o Objects) podProblem(m *v1alpha1.Member, whyNoNode func(*v1alpha1.Member) string) *Finding {
+func (o Objects) podProblem(m *v1alpha1.Member, whyNoNode func(*v1alpha1.Member) string) *outcome.Outcome {
 	if m.Health == v1alpha1.HealthHealthy || m.Leaving || m.Lost || m.Phase == v1alpha1.MemberRemoved {
 		return nil
 	}
 	pod := o.Pods[m.Name]
 	if m.Phase == v1alpha1.MemberActive && m.Group != "" && !o.hasReadyNode(m.Group) {
-		return found(ReasonZoneLost, "waits for %s, which has no ready node", m.Group)
+		return newOutcome(ReasonZoneLost, "waits for %s, which has no ready node", m.Group)
 	}
 	if pod != nil && pod.Spec.NodeName != "" {
 		return nil
 	}
 	if why := whyNoNode(m); why != "" {
-		return found(ReasonNoUsableNode, "waits, because %s", why)
+		return newOutcome(ReasonNoUsableNode, "waits, because %s", why)
 	}
 	if pod != nil {
 		if scheduled := PodCondition(pod, corev1.PodScheduled); scheduled.Reason == corev1.PodReasonUnschedulable {
-			return found(ReasonUnschedulable, "fits no node of %s: %s", cmp.Or(m.Group, "the cluster"), scheduled.Message)
+			return newOutcome(ReasonUnschedulable, "fits no node of %s: %s", cmp.Or(m.Group, "the cluster"), scheduled.Message)
 		}
 	}
 	return nil
 }
 
-func (o Objects) memberState(m *v1alpha1.Member, revisions map[string]string) *Finding {
+func (o Objects) memberState(m *v1alpha1.Member, revisions map[string]string) *outcome.Outcome {
 	pod, change := o.Pods[m.Name], ReasonScaling
 	if m.Replaces != "" || o.outdated(m, revisions) && o.Cluster.Class(m.Class) != nil {
 		change = ReasonReplacing
@@ -109,35 +110,35 @@ func (o Objects) memberState(m *v1alpha1.Member, revisions map[string]string) *F
 	ailing := m.Health == v1alpha1.HealthDown || m.Health == v1alpha1.HealthFailedOver
 	switch {
 	case m.Phase == v1alpha1.MemberRemoved:
-		return found(change, "is out of the cluster, and its pod and claims are being deleted")
+		return newOutcome(change, "is out of the cluster, and its pod and claims are being deleted")
 	case m.Lost:
-		return found(ReasonMembersDown, "has lost its storage")
+		return newOutcome(ReasonMembersDown, "has lost its storage")
 	case m.Leaving && o.Cluster.Class(m.Class) == nil && pod == nil:
-		return found(ReasonMembersDown, "cannot start, because the spec has no class %s", m.Class)
+		return newOutcome(ReasonMembersDown, "cannot start, because the spec has no class %s", m.Class)
 	case m.Leaving && m.Health == v1alpha1.HealthDown:
-		return found(ReasonMembersDown, "is down, and leaves once it is back or failed over")
+		return newOutcome(ReasonMembersDown, "is down, and leaves once it is back or failed over")
 	case m.Leaving:
-		return found(change, "leaves with the next rebalance")
+		return newOutcome(change, "leaves with the next rebalance")
 	case ailing && pod != nil && pod.DeletionTimestamp != nil:
-		return found(ReasonMembersDown, "gets a new pod when the old one has ended on node %s", pod.Spec.NodeName)
+		return newOutcome(ReasonMembersDown, "gets a new pod when the old one has ended on node %s", pod.Spec.NodeName)
 	case m.Health == v1alpha1.HealthDown:
-		return found(ReasonMembersDown, "is down%s", containerState(pod))
+		return newOutcome(ReasonMembersDown, "is down%s", containerState(pod))
 	case m.Health == v1alpha1.HealthFailedOver:
-		return found(ReasonMembersDown, "is failed over, and is taken back when every member is up%s", containerState(pod))
+		return newOutcome(ReasonMembersDown, "is failed over, and is taken back when every member is up%s", containerState(pod))
 	case m.Health == v1alpha1.HealthRecovering:
-		return found(ReasonRecovering, "returns with the next rebalance")
+		return newOutcome(ReasonRecovering, "returns with the next rebalance")
 	case m.Health == v1alpha1.HealthWarmingUp:
-		return found(ReasonRecovering, "is warming up")
+		return newOutcome(ReasonRecovering, "is warming up")
 	case m.Health == v1alpha1.HealthAdded:
-		return found(change, "is added, and takes its share with the next rebalance")
+		return newOutcome(change, "is added, and takes its share with the next rebalance")
 	case m.Health == "" && !Serving(pod):
-		return found(change, "waits for its pod to start%s", containerState(pod))
+		return newOutcome(change, "waits for its pod to start%s", containerState(pod))
 	case m.Health == "" && m.Phase == v1alpha1.MemberActive:
-		return found(ReasonMembersDown, "is not in Couchbase's node list")
+		return newOutcome(ReasonMembersDown, "is not in Couchbase's node list")
 	case m.Health == "":
-		return found(change, "waits to be added")
+		return newOutcome(change, "waits to be added")
 	case o.outdated(m, revisions):
-		return found(ReasonReplacing, "is outdated, and waits for its turn to be replaced")
+		return newOutcome(ReasonReplacing, "is outdated, and waits for its turn to be replaced")
 	}
 	return nil
 }

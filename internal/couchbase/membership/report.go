@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/zonewise/zonewise/internal/outcome"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
 )
 
@@ -19,7 +20,7 @@ var gravestFirst = []string{
 }
 
 // report fills in what users read. A state without a reason is summed up from the members.
-func (d *decision) report(state Finding) {
+func (d *decision) report(state outcome.Outcome) {
 	status := d.status
 	status.ObservedGeneration, status.Classes = d.Cluster.Generation, d.Grid()
 	status.Size, status.ReadyMembers = 0, 0
@@ -42,7 +43,7 @@ func (d *decision) report(state Finding) {
 		state = d.sumUp(waits)
 	}
 	if stalled := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionStalled); stalled != nil && (IsRoutine(state.Reason) || state.Reason == ReasonUnreachable) {
-		state = Finding{Reason: stalled.Reason, Message: stalled.Message}
+		state = outcome.Outcome{Reason: stalled.Reason, Message: stalled.Message}
 	}
 	d.set(v1alpha1.ConditionReady, state, ReasonReady)
 	d.set(v1alpha1.ConditionScheduled, scheduled(waits), ReasonScheduled)
@@ -51,7 +52,7 @@ func (d *decision) report(state Finding) {
 }
 
 // set makes a condition true if the finding has the good reason.
-func (d *decision) set(kind string, finding Finding, good string) {
+func (d *decision) set(kind string, finding outcome.Outcome, good string) {
 	status := metav1.ConditionFalse
 	switch finding.Reason {
 	case good:
@@ -99,35 +100,35 @@ func describe(waits []Wait) string {
 	return some(sentences, "; ")
 }
 
-func (d *decision) sumUp(waits []Wait) Finding {
+func (d *decision) sumUp(waits []Wait) outcome.Outcome {
 	switch {
 	case len(waits) > 0:
-		state := Finding{Reason: waits[0].Reason, Message: describe(waits)}
+		state := outcome.Outcome{Reason: waits[0].Reason, Message: describe(waits)}
 		if IsRoutine(state.Reason) && (d.status.ClusterID == "" || state.Reason == ReasonScaling && d.status.ReadyMembers <= 1) {
 			state.Reason = ReasonCreating
 		}
 		return state
 	case len(d.steps) > 0:
-		return Finding{Reason: ReasonConfiguring, Message: "next: " + d.steps[0].String()}
+		return outcome.Outcome{Reason: ReasonConfiguring, Message: "next: " + d.steps[0].String()}
 	case !d.Server.steady() || d.unbalanced():
-		return Finding{Reason: ReasonRecovering, Message: "Couchbase is not yet steady and balanced"}
+		return outcome.Outcome{Reason: ReasonRecovering, Message: "Couchbase is not yet steady and balanced"}
 	}
-	return *found(ReasonReady, "all %d members are active and healthy, and the cluster is balanced", d.status.Size)
+	return *newOutcome(ReasonReady, "all %d members are active and healthy, and the cluster is balanced", d.status.Size)
 }
 
-func scheduled(waits []Wait) Finding {
+func scheduled(waits []Wait) outcome.Outcome {
 	stuck := slices.DeleteFunc(slices.Clone(waits), func(wait Wait) bool {
 		return wait.Reason != ReasonZoneLost && wait.Reason != ReasonNoUsableNode && wait.Reason != ReasonUnschedulable
 	})
 	if len(stuck) == 0 {
-		return Finding{Reason: ReasonScheduled, Message: "every member's pod can have a node"}
+		return outcome.Outcome{Reason: ReasonScheduled, Message: "every member's pod can have a node"}
 	}
-	return Finding{Reason: stuck[0].Reason, Message: describe(stuck)}
+	return outcome.Outcome{Reason: stuck[0].Reason, Message: describe(stuck)}
 }
 
 // durable asks for volumes under every service that keeps data, and under a majority of the
 // members, without which the survivors could not form the cluster again.
-func (d *decision) durable() Finding {
+func (d *decision) durable() outcome.Outcome {
 	present := d.members.where(func(m *member) bool { return !m.removed() && m.Class != "" })
 	bare := present.where(func(m *member) bool { return len(m.Volumes) == 0 })
 	classes := map[string]bool{}
@@ -137,14 +138,14 @@ func (d *decision) durable() Finding {
 	names := some(slices.Sorted(maps.Keys(classes)), ", ")
 	switch {
 	case bare.some(func(m *member) bool { return !slices.Equal(m.Services, []v1alpha1.Service{v1alpha1.ServiceQuery}) }):
-		return *found(ReasonNoVolumes, "the data is not durable: members of %s have no volumes, so what they hold goes with their pods", names)
+		return *newOutcome(ReasonNoVolumes, "the data is not durable: members of %s have no volumes, so what they hold goes with their pods", names)
 	case 2*len(bare) >= len(present):
-		return *found(ReasonNoVolumes, "the data is not durable: members of %s have no volumes, and the others are no majority", names)
+		return *newOutcome(ReasonNoVolumes, "the data is not durable: members of %s have no volumes, and the others are no majority", names)
 	}
-	return Finding{Reason: ReasonOnVolumes, Message: "the data and a majority of the members are on volumes"}
+	return outcome.Outcome{Reason: ReasonOnVolumes, Message: "the data and a majority of the members are on volumes"}
 }
 
-func (d *decision) survivesZoneLoss() Finding {
+func (d *decision) survivesZoneLoss() outcome.Outcome {
 	groups := map[string]bool{}
 	for _, m := range d.members {
 		if m.Group != "" {
@@ -152,7 +153,7 @@ func (d *decision) survivesZoneLoss() Finding {
 		}
 	}
 	if len(groups) == 0 {
-		return Finding{Reason: ReasonNoServerGroups, Message: "without server groups, all the copies of a vBucket may be in one zone"}
+		return outcome.Outcome{Reason: ReasonNoServerGroups, Message: "without server groups, all the copies of a vBucket may be in one zone"}
 	}
 
 	var reason string
@@ -164,9 +165,9 @@ func (d *decision) survivesZoneLoss() Finding {
 	}
 	switch {
 	case len(problems) > 0:
-		return Finding{Reason: reason, Message: some(problems, "; ")}
+		return outcome.Outcome{Reason: reason, Message: some(problems, "; ")}
 	case d.status.Redundancy == nil:
-		return Finding{Reason: ReasonNotFormed, Message: "the placement keeps a majority without any one zone, but Couchbase has not been read yet"}
+		return outcome.Outcome{Reason: ReasonNotFormed, Message: "the placement keeps a majority without any one zone, but Couchbase has not been read yet"}
 	}
-	return Finding{Reason: ReasonRedundant, Message: "without any one zone, a majority, every service and a copy of every vBucket remain, and auto-failover may take the zone"}
+	return outcome.Outcome{Reason: ReasonRedundant, Message: "without any one zone, a majority, every service and a copy of every vBucket remain, and auto-failover may take the zone"}
 }

@@ -2,12 +2,14 @@ package membership
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/zonewise/zonewise/internal/couchbase"
+	"github.com/zonewise/zonewise/internal/outcome"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
 )
 
@@ -18,12 +20,12 @@ const (
 )
 
 // inProgress is the state of a cluster whose members' own states say what is going on.
-var inProgress = &Finding{}
+var inProgress = &outcome.Outcome{}
 
 // planSteps takes the first stage that has work or must wait, and returns what it says.
 // The order is what keeps the data safe: each stage relies on those before it being done.
-func (d *decision) planSteps() Finding {
-	for _, stage := range []func() *Finding{
+func (d *decision) planSteps() outcome.Outcome {
+	for _, stage := range []func() *outcome.Outcome{
 		d.initialize,
 		d.awaitControl,
 		d.dropLeavers,
@@ -36,16 +38,16 @@ func (d *decision) planSteps() Finding {
 			return *state
 		}
 	}
-	return Finding{}
+	return outcome.Outcome{}
 }
 
-func (d *decision) take(step Step) *Finding {
+func (d *decision) take(step Step) *outcome.Outcome {
 	d.steps = append(d.steps, step)
 	return inProgress
 }
 
 // initialize starts a cluster, but only if it is certain that there is none.
-func (d *decision) initialize() *Finding {
+func (d *decision) initialize() *outcome.Outcome {
 	if d.status.ClusterID != "" {
 		return nil
 	}
@@ -56,7 +58,7 @@ func (d *decision) initialize() *Finding {
 		return d.whyUnreachable()
 	}
 	if veterans := present.where(func(m *member) bool { return m.Phase == v1alpha1.MemberActive }); len(veterans) > 0 {
-		return found(ReasonDataLost, "the claims of %s once held a cluster, but their servers came up blank: restore the volumes, or delete the claims and pods to start afresh",
+		return newOutcome(ReasonDataLost, "the claims of %s once held a cluster, but their servers came up blank: restore the volumes, or delete the claims and pods to start afresh",
 			some(veterans.names(), ", "))
 	}
 	seeds := present.where(func(m *member) bool { return m.wanted() && m.blank && m.Runs(v1alpha1.ServiceData) })
@@ -70,14 +72,14 @@ func (d *decision) initialize() *Finding {
 }
 
 // awaitControl waits until Couchbase can be read and is not changing by itself.
-func (d *decision) awaitControl() *Finding {
+func (d *decision) awaitControl() *outcome.Outcome {
 	switch {
 	case d.Server == nil:
 		return d.whyUnreachable()
 	case !d.Server.Pool.HasQuorum():
-		return found(ReasonNoQuorum, "half or more of the active members are down, so Couchbase can change nothing until they return: %s", d.pendingText())
+		return newOutcome(ReasonNoQuorum, "half or more of the active members are down, so Couchbase can change nothing until they return: %s", d.pendingText())
 	case d.Server.rebalancing():
-		return found(ReasonRebalancing, "a rebalance is %d%% done", *d.status.Rebalance.Progress)
+		return newOutcome(ReasonRebalancing, "a rebalance is %d%% done", *d.status.Rebalance.Progress)
 	case slices.ContainsFunc(d.Server.Pool.Nodes, func(n couchbase.Node) bool { return n.Status == couchbase.WarmingUp }):
 		return inProgress
 	}
@@ -85,32 +87,32 @@ func (d *decision) awaitControl() *Finding {
 	return nil
 }
 
-func (d *decision) whyUnreachable() *Finding {
+func (d *decision) whyUnreachable() *outcome.Outcome {
 	joined := d.members.where(func(m *member) bool { return m.Phase != v1alpha1.MemberPending && !m.removed() })
 	if d.status.ClusterID != "" && !joined.some(func(m *member) bool { return !m.Lost && !m.blank }) {
-		return found(ReasonDataLost, "no member of cluster %s has kept its storage: delete this resource and its claims, and create it again, to start afresh", d.status.ClusterID)
+		return newOutcome(ReasonDataLost, "no member of cluster %s has kept its storage: delete this resource and its claims, and create it again, to start afresh", d.status.ClusterID)
 	}
 	for _, m := range d.members {
 		switch answer := d.Answers[m.Name]; {
-		case couchbase.IsUnauthorized(answer.Err):
-			return found(ReasonCredentialsRejected, "%s refuses the username and password in Secret %s", m.Name, d.Cluster.AdminSecret())
+		case errors.Is(answer.Err, couchbase.ErrUnauthorized):
+			return newOutcome(ReasonCredentialsRejected, "%s refuses the username and password in Secret %s", m.Name, d.Cluster.AdminSecret())
 		case answer.UUID != "" && d.status.ClusterID != "" && answer.UUID != d.status.ClusterID && !m.removed():
 			return foreign(m)
 		}
 	}
 	for _, m := range d.members {
 		if err := d.Answers[m.Name].Err; err != nil {
-			return found(ReasonUnreachable, "no member gives an account of the cluster; %s: %v", m.Name, err)
+			return newOutcome(ReasonUnreachable, "no member gives an account of the cluster; %s: %v", m.Name, err)
 		}
 	}
 	if d.status.ClusterID == "" {
 		return inProgress
 	}
-	return found(ReasonUnreachable, "no member can be asked about the cluster: %s", cmp.Or(d.pendingText(), "the credentials cannot be read"))
+	return newOutcome(ReasonUnreachable, "no member can be asked about the cluster: %s", cmp.Or(d.pendingText(), "the credentials cannot be read"))
 }
 
-func foreign(m *member) *Finding {
-	return found(ReasonUnknownNode, "%s belongs to another Couchbase cluster, and joining would erase it: delete its claims and its pod", m.Name)
+func foreign(m *member) *outcome.Outcome {
+	return newOutcome(ReasonUnknownNode, "%s belongs to another Couchbase cluster, and joining would erase it: delete its claims and its pod", m.Name)
 }
 
 // expendable reports whether a member's own copy of the data may be given up without a
@@ -120,7 +122,7 @@ func (d *decision) expendable(m *member) bool {
 }
 
 // dropLeavers takes out the leavers that a rebalance cannot: those that are down or only added.
-func (d *decision) dropLeavers() *Finding {
+func (d *decision) dropLeavers() *outcome.Outcome {
 	if idle := d.members.where(func(m *member) bool { return m.is(couchbase.Added) && d.expendable(m) }); len(idle) > 0 {
 		return d.take(Step{Action: Eject, Members: idle.names()})
 	}
@@ -131,14 +133,14 @@ func (d *decision) dropLeavers() *Finding {
 		return nil
 	}
 	if count := d.lastCopiesOn(down); count > 0 {
-		return found(ReasonDataAtRisk, "failing over %s would lose %d vBuckets that have no live copy: bring the members back, or accept the loss with a hard failover in Couchbase",
+		return newOutcome(ReasonDataAtRisk, "failing over %s would lose %d vBuckets that have no live copy: bring the members back, or accept the loss with a hard failover in Couchbase",
 			some(down.names(), ", "), count)
 	}
 	return d.take(Step{Action: FailOver, Members: down.names()})
 }
 
 // arrangeGroups gives Couchbase the members' zones as its server groups.
-func (d *decision) arrangeGroups() *Finding {
+func (d *decision) arrangeGroups() *outcome.Outcome {
 	grouped := d.members.where(func(m *member) bool { return m.Group != "" && !m.removed() })
 	var missing []string
 	for _, m := range grouped {
@@ -157,7 +159,7 @@ func (d *decision) arrangeGroups() *Finding {
 
 // recoverMembers waits for members that are down, and takes the failed-over ones back before
 // anything is added: a rebalance would eject them, and a new node would rule out delta recovery.
-func (d *decision) recoverMembers() *Finding {
+func (d *decision) recoverMembers() *outcome.Outcome {
 	if down := d.members.where(d.holdsUpRebalance); len(down) > 0 {
 		replaced := d.replaced()
 		if down.some(func(m *member) bool { return !m.Leaving && !replaced[m.Name] }) {
@@ -199,7 +201,7 @@ func (d *decision) holdsUpRebalance(m *member) bool {
 	return m.listed() && !m.up && (!m.is(couchbase.FailedOver) || !d.expendable(m))
 }
 
-func (d *decision) addMembers() *Finding {
+func (d *decision) addMembers() *outcome.Outcome {
 	ready := d.members.where(func(m *member) bool { return m.expected() && m.blank })
 	if len(ready) == 0 {
 		return nil
@@ -211,9 +213,9 @@ func (d *decision) addMembers() *Finding {
 }
 
 // rebalance finishes a change once all of it is in place, or all that will be in good time.
-func (d *decision) rebalance() *Finding {
+func (d *decision) rebalance() *outcome.Outcome {
 	expected := d.members.where((*member).expected)
-	var hindrance *Finding
+	var hindrance *outcome.Outcome
 	for _, m := range expected {
 		if uuid := d.Answers[m.Name].UUID; uuid != "" && uuid != d.status.ClusterID {
 			hindrance = foreign(m)
@@ -221,7 +223,7 @@ func (d *decision) rebalance() *Finding {
 	}
 	down := d.members.where(d.holdsUpRebalance)
 	if stranded := down.where(func(m *member) bool { return m.Leaving && m.is(couchbase.FailedOver) }); len(stranded) > 0 {
-		return found(ReasonDataAtRisk, "a failover left vBuckets with no copy except on %s: bring the members back, or accept the loss with a rebalance in Couchbase",
+		return newOutcome(ReasonDataAtRisk, "a failover left vBuckets with no copy except on %s: bring the members back, or accept the loss with a rebalance in Couchbase",
 			some(stranded.names(), ", "))
 	}
 	if len(down) > 0 || expected.some(d.dueSoon) {
@@ -245,7 +247,7 @@ func (d *decision) dueSoon(m *member) bool {
 }
 
 // tooFewForReplicas keeps a scale-down from quietly taking a bucket's replicas away.
-func (d *decision) tooFewForReplicas(leavers members) *Finding {
+func (d *decision) tooFewForReplicas(leavers members) *outcome.Outcome {
 	data := d.members.where(func(m *member) bool { return m.Runs(v1alpha1.ServiceData) })
 	before, after := data.where(func(m *member) bool { return m.is(couchbase.Active) }), data.where((*member).wanted)
 	replaced := d.replaced()
@@ -254,7 +256,7 @@ func (d *decision) tooFewForReplicas(leavers members) *Finding {
 	}
 	for _, bucket := range d.Server.Buckets {
 		if bucket.Replicas >= len(after) {
-			return found(ReasonTooFewDataMembers, "bucket %.100s needs %d data members for its replicas, and the spec leaves %d: raise the size, or lower the bucket's replicas",
+			return newOutcome(ReasonTooFewDataMembers, "bucket %.100s needs %d data members for its replicas, and the spec leaves %d: raise the size, or lower the bucket's replicas",
 				bucket.Name, bucket.Replicas+1, len(after))
 		}
 	}
@@ -267,11 +269,11 @@ func (d *decision) unbalanced() bool {
 		slices.ContainsFunc(d.Server.Pool.Nodes, func(n couchbase.Node) bool { return n.Membership != couchbase.Active })
 }
 
-func (d *decision) startRebalance(step Step) *Finding {
+func (d *decision) startRebalance(step Step) *outcome.Outcome {
 	for _, node := range d.Server.Pool.Nodes {
 		ours := d.members.some(func(m *member) bool { return m.listed() && m.node.OTPNode == node.OTPNode })
 		if !ours && (node.Membership != couchbase.Active || node.Status != couchbase.Healthy) {
-			return found(ReasonUnknownNode, "%.300s is not the operator's and is not active and healthy, so a rebalance would fail or change it: settle it in Couchbase", node.Host())
+			return newOutcome(ReasonUnknownNode, "%.300s is not the operator's and is not active and healthy, so a rebalance would fail or change it: settle it in Couchbase", node.Host())
 		}
 	}
 
@@ -279,11 +281,11 @@ func (d *decision) startRebalance(step Step) *Finding {
 	if last.LastAttempt != nil {
 		delay := min(d.RetryDelay<<min(max(last.Attempts-1, 0), 16), maxRetryDelay)
 		if d.Now.Sub(last.LastAttempt.Time) < delay {
-			return found(ReasonRebalanceFailed, "attempt %d did not finish, and the next follows within %s: %s",
+			return newOutcome(ReasonRebalanceFailed, "attempt %d did not finish, and the next follows within %s: %s",
 				last.Attempts, delay, cmp.Or(d.Server.Task.Error, "it was stopped or refused"))
 		}
 	}
 	d.status.Rebalance = &v1alpha1.RebalanceStatus{Ejecting: step.Members, Attempts: last.Attempts + 1, LastAttempt: new(metav1.NewTime(d.Now).Rfc3339Copy())}
 	d.take(step)
-	return found(ReasonRebalancing, "a rebalance is starting")
+	return newOutcome(ReasonRebalancing, "a rebalance is starting")
 }

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/zonewise/zonewise/internal/outcome"
 	"github.com/zonewise/zonewise/internal/topology"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
 )
@@ -23,7 +24,7 @@ type ZoneLoss struct {
 	Assumed bool `json:"assumed,omitempty"`
 	// Problems is empty if Couchbase would fail the zone over by itself and go on serving
 	// everything. The gravest comes first.
-	Problems []Finding `json:"problems,omitempty"`
+	Problems []outcome.Outcome `json:"problems,omitempty"`
 }
 
 // WithoutZone says what would happen if a server group, or a zone of nodes, went down now.
@@ -70,26 +71,26 @@ func (o Objects) without(zone string, within func(*v1alpha1.Member) bool) ZoneLo
 		return loss
 	}
 
-	add := func(problem *Finding) { loss.Problems = append(loss.Problems, *problem) }
+	add := func(problem *outcome.Outcome) { loss.Problems = append(loss.Problems, *problem) }
 	if redundancy != nil {
 		if loss.LostVBuckets = soleCopies(redundancy, loss.Members, groups); loss.LostVBuckets > 0 {
 			cause := ""
 			if len(redundancy.UnreplicatedBuckets) > 0 {
 				cause = " (buckets without replicas: " + some(redundancy.UnreplicatedBuckets, ", ") + ")"
 			}
-			add(found(ReasonLosesData, "without %s, %d vBuckets have no live copy%s", zone, loss.LostVBuckets, cause))
+			add(newOutcome(ReasonLosesData, "without %s, %d vBuckets have no live copy%s", zone, loss.LostVBuckets, cause))
 		}
 	}
 	if 2*loss.Survivors <= loss.Voters {
-		add(found(ReasonLosesQuorum, "without %s, %d of %d members remain, which is no majority", zone, loss.Survivors, loss.Voters))
+		add(newOutcome(ReasonLosesQuorum, "without %s, %d of %d members remain, which is no majority", zone, loss.Survivors, loss.Voters))
 	}
 	for _, service := range slices.Sorted(maps.Keys(services)) {
 		if !services[service] {
-			add(found(ReasonLosesService, "without %s, no member runs the %s service", zone, service))
+			add(newOutcome(ReasonLosesService, "without %s, no member runs the %s service", zone, service))
 		}
 	}
 	if down := loss.Voters - loss.Survivors; redundancy != nil && down > int(redundancy.AutoFailoversLeft) {
-		add(found(ReasonTooFewAutoFailovers, "without %s, %d members are down, and auto-failover may take only %d", zone, down, redundancy.AutoFailoversLeft))
+		add(newOutcome(ReasonTooFewAutoFailovers, "without %s, %d members are down, and auto-failover may take only %d", zone, down, redundancy.AutoFailoversLeft))
 	}
 	return loss
 }

@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	vpav1 "k8s.io/autoscaler/vertical-pod-autoscaler/pkg/apis/autoscaling.k8s.io/v1"
+
+	"github.com/zonewise/zonewise/internal/outcome"
 )
 
 // Bound names what set a cap.
@@ -203,7 +205,7 @@ func (b *Budget) Cap(container string) *Cap {
 }
 
 // conflict reports the first container, if any, whose minimum and cap got in each other's way.
-func (b *Budget) conflict() []Warning {
+func (b *Budget) conflict() []outcome.Outcome {
 	r := b.Resource
 	for _, c := range b.Caps {
 		if c.Min < c.wanted && c.By != ByLastCap {
@@ -211,13 +213,13 @@ func (b *Budget) conflict() []Warning {
 			if c.By != ByNode {
 				obstacle = "the " + string(c.ceilingBy)
 			}
-			return []Warning{warning(ReasonMinimumLowered, "The %s minimum of %s for container %s does not fit %s, so minAllowed and maxAllowed are both %s.",
+			return []outcome.Outcome{outcome.New(ReasonMinimumLowered, "The %s minimum of %s for container %s does not fit %s, so minAllowed and maxAllowed are both %s.",
 				r, r.Format(c.wanted), c.Container, obstacle, r.Format(c.Min))}
 		}
 	}
 	for _, c := range b.Caps {
 		if c.By == ByMinimum {
-			return []Warning{warning(ReasonCapAtMinimum, "Container %s's share of the %s on node %s is below the minimum, so minAllowed and maxAllowed are both %s. The pod still fits the node.",
+			return []outcome.Outcome{outcome.New(ReasonCapAtMinimum, "Container %s's share of the %s on node %s is below the minimum, so minAllowed and maxAllowed are both %s. The pod still fits the node.",
 				c.Container, r, b.Node.Name, r.Format(c.Max))}
 		}
 	}

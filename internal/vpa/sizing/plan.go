@@ -9,6 +9,8 @@ import (
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	vpav1 "k8s.io/autoscaler/vertical-pod-autoscaler/pkg/apis/autoscaling.k8s.io/v1"
+
+	"github.com/zonewise/zonewise/internal/outcome"
 )
 
 // Input is a snapshot of all that one workload's VPA depends on.
@@ -49,7 +51,7 @@ type Plan struct {
 	Budgets  [len(Resources)]Budget
 	// Notes explain choices that need no fixing.
 	Notes    []string
-	Warnings []Warning
+	Warnings []outcome.Outcome
 }
 
 // Decide plans a workload's VPA.
@@ -91,7 +93,7 @@ func Decide(in *Input) Plan {
 		p.Policy.MinReplicas = 1 // by default, the updater leaves a lone pod alone
 	}
 	if p.Live != nil && p.Live.Unsupported != "" && last.Target == p.Policy.Target {
-		p.Warnings = append(p.Warnings, warning(ReasonConfigUnsupported,
+		p.Warnings = append(p.Warnings, outcome.New(ReasonConfigUnsupported,
 			"%s. If the workload has a scalable owner, give that owner a custom VPA; to do without, set %s to \"false\".",
 			strings.TrimSuffix(p.Live.Unsupported, "."), AnnotationEnabled))
 	}
@@ -184,15 +186,15 @@ func (p *Plan) size(in *Input, last Policy) {
 	if viable {
 		return
 	}
-	cause, outcome := "No node matches the pod's node name, selector, affinity and tolerations", "The VPA keeps its last caps"
+	cause, effect := "No node matches the pod's node name, selector, affinity and tolerations", "The VPA keeps its last caps"
 	if len(in.Pool.sizes) > 0 {
 		cause = "Every node that the pod may run on is too small for the part of it that VPA does not scale"
 	}
 	if !capped {
-		outcome = "The update mode is Off"
+		effect = "The update mode is Off"
 		p.Settings.hold("held until a node is viable")
 	}
-	p.Warnings = append(p.Warnings, warning(ReasonNoViableNode, "%s. %s until there is one.", cause, outcome))
+	p.Warnings = append(p.Warnings, outcome.New(ReasonNoViableNode, "%s. %s until there is one.", cause, effect))
 }
 
 // hpaOn returns the name of an HPA that scales on a container's resource, or "".

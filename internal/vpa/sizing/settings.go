@@ -12,6 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	vpav1 "k8s.io/autoscaler/vertical-pod-autoscaler/pkg/apis/autoscaling.k8s.io/v1"
+
+	"github.com/zonewise/zonewise/internal/outcome"
 )
 
 const (
@@ -79,12 +81,12 @@ type resolver struct {
 	Settings
 	layers     []layer
 	containers []string
-	warnings   []Warning
+	warnings   []outcome.Outcome
 	// unsure is set when a mistake leaves open how much scaling its author wanted.
 	unsure bool
 }
 
-func resolve(in *Input) (Settings, []Warning) {
+func resolve(in *Input) (Settings, []outcome.Outcome) {
 	w := in.Workload
 	r := resolver{
 		Settings: Settings{Defaults: in.Defaults, ModeReason: "set by " + fromFlags, Resources: ResourceSet{true, true}},
@@ -109,7 +111,7 @@ func resolve(in *Input) (Settings, []Warning) {
 	case r.unsure:
 		r.hold("held until the mistyped annotation is fixed")
 	case !slices.Contains(in.Modes, r.Mode):
-		r.warnings = append(r.warnings, warning(ReasonUnsupportedMode,
+		r.warnings = append(r.warnings, outcome.New(ReasonUnsupportedMode,
 			"The installed VPA does not know the update mode %s, %s, so the mode is Off. Upgrade VPA, or use %s.", r.Mode, r.ModeReason, oneOf(in.Modes)))
 		r.hold("the installed VPA does not know " + string(r.Mode))
 	case in.VarnishCluster != nil && Evicts(r.Mode) && in.VarnishCluster.Annotations[AnnotationUpdateMode] == "":
@@ -143,7 +145,7 @@ func (r *resolver) read(key string, set func(text string, from Ref) (advice stri
 
 // invalid reports a mistake in the annotation that key is, or was meant to be.
 func (r *resolver) invalid(key, format string, args ...any) {
-	mistake := warning(ReasonInvalidAnnotation, format, args...)
+	mistake := outcome.New(ReasonInvalidAnnotation, format, args...)
 	// These four are how people say what must not be touched, so no fallback is safe.
 	switch key {
 	case AnnotationUpdateMode, AnnotationEnabled, AnnotationControlledResources, AnnotationExcludedContainers:
@@ -171,7 +173,7 @@ func (r *resolver) checkKeys(w *Workload) {
 		}
 	}
 	for _, key := range w.Misplaced {
-		r.warnings = append(r.warnings, warning(ReasonMisplacedAnnotation,
+		r.warnings = append(r.warnings, outcome.New(ReasonMisplacedAnnotation,
 			"Annotation %s has no effect on the pod template: move it to metadata.annotations of %s.", key, w.Target()))
 	}
 }

@@ -16,16 +16,6 @@ const (
 	ReasonConfigUnsupported   = "ConfigUnsupported"
 )
 
-// Warning is something that the workload's owner should fix or know.
-type Warning struct {
-	Reason  string `json:"reason"`
-	Message string `json:"message"`
-}
-
-func warning(reason, format string, args ...any) Warning {
-	return Warning{Reason: reason, Message: fmt.Sprintf(format, args...)}
-}
-
 // advise says what to write in place of text.
 func advise[T ~string](text string, choices []T) string {
 	if meant, ok := closest(text, choices); ok {

@@ -18,7 +18,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/lru"
 
-	"github.com/zonewise/zonewise/internal/couchbase"
+	couchbaseclient "github.com/zonewise/zonewise/internal/couchbase/client"
 	"github.com/zonewise/zonewise/internal/operator"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/controller"
@@ -70,7 +70,7 @@ func Loop(options *Options) operator.Loop {
 		Name:     Name,
 		Resource: v1alpha1.CouchbaseClusterResource,
 		Run: func(ctx context.Context, env operator.Env, ready func()) error {
-			transport := couchbase.NewTransport()
+			transport := couchbaseclient.NewTransport()
 			defer transport.CloseIdleConnections()
 			c := &loop{
 				Env: env, Options: *options, transport: env.Fence(transport),

@@ -17,7 +17,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
-	"github.com/zonewise/zonewise/internal/couchbase"
+	couchbaseclient "github.com/zonewise/zonewise/internal/couchbase/client"
 	"github.com/zonewise/zonewise/internal/couchbase/membership"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/controller"
@@ -37,7 +37,7 @@ func (p *pass) needsCredentials() bool {
 }
 
 // keepCredentials reads the administrator's Secret, and generates it for a new cluster that names none.
-func (p *pass) keepCredentials(ctx context.Context) (couchbase.Credentials, error) {
+func (p *pass) keepCredentials(ctx context.Context) (couchbaseclient.Credentials, error) {
 	cluster := p.Cluster
 	secrets := p.Kube.CoreV1().Secrets(cluster.Namespace)
 	generated := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{
@@ -56,7 +56,7 @@ func (p *pass) keepCredentials(ctx context.Context) (couchbase.Credentials, erro
 			klog.FromContext(ctx).V(2).Info("Generated the administrator's credentials", "secret", klog.KObj(secret))
 		}
 	case apierrors.IsNotFound(err):
-		return couchbase.Credentials{}, &stall{reasonBadAdminSecret, fmt.Sprintf("Secret %s does not exist: create it with the administrator's username and password", generated.Name)}
+		return couchbaseclient.Credentials{}, &stall{reasonBadAdminSecret, fmt.Sprintf("Secret %s does not exist: create it with the administrator's username and password", generated.Name)}
 	case err != nil || !mayWrite || !labels.SelectorFromSet(generated.Labels).Matches(labels.Set(secret.Labels)):
 		// A Secret that we did not generate is read and never changed.
 	case metav1.GetControllerOfNoCopy(secret) != nil && !metav1.IsControlledBy(secret, cluster):
@@ -65,19 +65,19 @@ func (p *pass) keepCredentials(ctx context.Context) (couchbase.Credentials, erro
 		_, _, err = patchMetadata(ctx, p, secrets, secret, generated)
 	}
 	if err != nil {
-		return couchbase.Credentials{}, fmt.Errorf("admin Secret: %w", err)
+		return couchbaseclient.Credentials{}, fmt.Errorf("admin Secret: %w", err)
 	}
 	return parseCredentials(secret)
 }
 
 // parseCredentials trims nothing: applications read the same Secret, and would then disagree with us.
-func parseCredentials(secret *corev1.Secret) (couchbase.Credentials, error) {
+func parseCredentials(secret *corev1.Secret) (couchbaseclient.Credentials, error) {
 	for _, key := range []string{corev1.BasicAuthUsernameKey, corev1.BasicAuthPasswordKey} {
 		if flaw := flawIn(key, string(secret.Data[key])); flaw != "" {
-			return couchbase.Credentials{}, &stall{reasonBadAdminSecret, fmt.Sprintf("the key %s of Secret %s %s", key, secret.Name, flaw)}
+			return couchbaseclient.Credentials{}, &stall{reasonBadAdminSecret, fmt.Sprintf("the key %s of Secret %s %s", key, secret.Name, flaw)}
 		}
 	}
-	return couchbase.Credentials{
+	return couchbaseclient.Credentials{
 		Username: string(secret.Data[corev1.BasicAuthUsernameKey]), Password: string(secret.Data[corev1.BasicAuthPasswordKey]),
 	}, nil
 }

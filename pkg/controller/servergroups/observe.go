@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/zonewise/zonewise/internal/couchbase"
+	couchbaseclient "github.com/zonewise/zonewise/internal/couchbase/client"
 	"github.com/zonewise/zonewise/internal/couchbase/membership"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/controller"
@@ -39,22 +40,22 @@ func talk(ctx context.Context, calls func()) {
 
 // dial returns a client for a member's server. The address is read from the API server each
 // time: a cached one may belong to a stranger's pod by now, which would get the credentials.
-func (p *pass) dial(ctx context.Context, member string) (couchbase.Client, error) {
+func (p *pass) dial(ctx context.Context, member string) (couchbaseclient.Client, error) {
 	pod, err := p.Kube.CoreV1().Pods(p.Cluster.Namespace).Get(ctx, member, metav1.GetOptions{})
 	if err != nil {
-		return couchbase.Client{}, err
+		return couchbaseclient.Client{}, err
 	}
 	if seen := p.Pods[member]; seen == nil || seen.UID != pod.UID || !membership.Serving(pod) {
-		return couchbase.Client{}, fmt.Errorf("pod %s has stopped serving", member)
+		return couchbaseclient.Client{}, fmt.Errorf("pod %s has stopped serving", member)
 	}
 	address := net.JoinHostPort(pod.Status.PodIP, strconv.Itoa(couchbase.AdminPort))
-	return couchbase.Client{Transport: p.transport, Address: address, Credentials: p.credentials}, nil
+	return couchbaseclient.Client{Transport: p.transport, Address: address, Credentials: p.credentials}, nil
 }
 
 // account is all that one member said.
 type account struct {
 	membership.Answer
-	client couchbase.Client
+	client couchbaseclient.Client
 	// server is nil unless the member is part of this cluster.
 	server *membership.Server
 }
@@ -137,7 +138,7 @@ func (p *pass) ask(ctx context.Context, member string, a *account, aboutCluster 
 	return nil
 }
 
-func (p *pass) readDetails(ctx context.Context, client couchbase.Client, server *membership.Server) (err error) {
+func (p *pass) readDetails(ctx context.Context, client couchbaseclient.Client, server *membership.Server) (err error) {
 	if slices.ContainsFunc(p.Cluster.Status.Members, func(m v1alpha1.Member) bool { return m.Group != "" }) {
 		if server.Groups, err = client.Groups(ctx); err != nil {
 			return err

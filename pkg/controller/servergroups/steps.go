@@ -9,6 +9,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/zonewise/zonewise/internal/couchbase"
+	couchbaseclient "github.com/zonewise/zonewise/internal/couchbase/client"
 	"github.com/zonewise/zonewise/internal/couchbase/membership"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
 )
@@ -37,7 +38,7 @@ func (p *pass) take(ctx context.Context, step membership.Step) error {
 	return nil
 }
 
-func (p *pass) request(ctx context.Context, client couchbase.Client, step membership.Step) error {
+func (p *pass) request(ctx context.Context, client couchbaseclient.Client, step membership.Step) error {
 	switch step.Action {
 	case membership.Initialize:
 		return client.InitCluster(ctx, nodeSetup(p.Cluster, p.member(step.Members[0])), step.Settings, p.Cluster.Spec.Cluster.Indexer.StorageMode)
@@ -67,7 +68,7 @@ func (p *pass) request(ctx context.Context, client couchbase.Client, step member
 	return fmt.Errorf("unknown action %s", step.Action)
 }
 
-func (p *pass) add(ctx context.Context, cluster couchbase.Client, m *v1alpha1.Member) error {
+func (p *pass) add(ctx context.Context, cluster couchbaseclient.Client, m *v1alpha1.Member) error {
 	node, err := p.dial(ctx, m.Name)
 	if err != nil {
 		return err
@@ -79,17 +80,17 @@ func (p *pass) add(ctx context.Context, cluster couchbase.Client, m *v1alpha1.Me
 	return cluster.AddNode(ctx, p.Server.Groups.Find(m.Group), setup)
 }
 
-func (p *pass) recover(ctx context.Context, client couchbase.Client, members []string, recovery couchbase.Recovery) error {
+func (p *pass) recover(ctx context.Context, client couchbaseclient.Client, members []string, recovery couchbase.Recovery) error {
 	return each(members, func(name string) error { return client.Recover(ctx, p.otpNode(name), recovery) })
 }
 
-func (p *pass) rebalance(ctx context.Context, client couchbase.Client, step membership.Step) error {
+func (p *pass) rebalance(ctx context.Context, client couchbaseclient.Client, step membership.Step) error {
 	var known []string
 	for _, node := range p.Server.Pool.Nodes {
 		known = append(known, node.OTPNode)
 	}
 	err := client.Rebalance(ctx, known, p.otpNodes(step.Members))
-	if !couchbase.IsDeltaRecoveryImpossible(err) || len(step.FullIfRefused) == 0 {
+	if !couchbaseclient.IsDeltaRecoveryImpossible(err) || len(step.FullIfRefused) == 0 {
 		return err
 	}
 	klog.FromContext(ctx).V(2).Info("Delta recovery is impossible, recovering in full", "members", step.FullIfRefused)

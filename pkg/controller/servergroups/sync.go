@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
-	"github.com/zonewise/zonewise/internal/couchbase"
+	couchbaseclient "github.com/zonewise/zonewise/internal/couchbase/client"
 	"github.com/zonewise/zonewise/internal/couchbase/membership"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/controller"
@@ -27,7 +27,7 @@ type pass struct {
 	membership.Snapshot
 	// stored is the cluster as the API server has it, without the members that this pass adopts.
 	stored      *v1alpha1.CouchbaseCluster
-	credentials couchbase.Credentials
+	credentials couchbaseclient.Credentials
 	// confirm fails unless stored is current. It guards whatever a stale roster could get wrong.
 	confirm func() error
 }

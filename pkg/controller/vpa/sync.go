@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
+	"github.com/zonewise/zonewise/internal/outcome"
 	"github.com/zonewise/zonewise/internal/vpa/sizing"
 	"github.com/zonewise/zonewise/pkg/controller"
 )
@@ -49,11 +50,11 @@ func (l *loop) sync(ctx context.Context, key cache.ObjectName) error {
 	}
 
 	if next.altered != nil {
-		next.warnings = append(next.warnings, sizing.Warning{Reason: ReasonWriteAltered, Message: fmt.Sprintf(
+		next.warnings = append(next.warnings, outcome.Outcome{Reason: ReasonWriteAltered, Message: fmt.Sprintf(
 			"VPA %s was stored with changes that zonewise did not ask for, so its caps may not fit. Look for a mutating webhook or policy on VPAs.", plan.Name)})
 	}
 	if refused(err) {
-		next.warnings = append(next.warnings, sizing.Warning{Reason: ReasonWriteRefused, Message: fmt.Sprintf("%.1000s", err)})
+		next.warnings = append(next.warnings, outcome.Outcome{Reason: ReasonWriteRefused, Message: fmt.Sprintf("%.1000s", err)})
 	}
 	for _, warning := range next.warnings {
 		if !slices.Contains(last.warnings, warning) {
@@ -71,7 +72,7 @@ func refused(err error) bool {
 }
 
 // warn puts an Event on the object that people annotate: the workload, or its VarnishCluster.
-func (l *loop) warn(ctx context.Context, s *snapshot, warning sizing.Warning) {
+func (l *loop) warn(ctx context.Context, s *snapshot, warning outcome.Outcome) {
 	if l.options.DryRun {
 		klog.FromContext(ctx).Info("Would warn", "reason", warning.Reason, "message", warning.Message)
 		return
@@ -101,7 +102,7 @@ func logDecision(ctx context.Context, plan *sizing.Plan) {
 // memo is what one sync of a workload tells the next. Losing it costs a repeated Event or one idle write.
 type memo struct {
 	workload types.UID
-	warnings []sizing.Warning
+	warnings []outcome.Outcome
 	altered  *alteration
 }
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/zonewise/zonewise/internal/couchbase"
+	couchbaseclient "github.com/zonewise/zonewise/internal/couchbase/client"
 	"github.com/zonewise/zonewise/test/framework/couchbasesim"
 	"github.com/zonewise/zonewise/test/framework/faults"
 )
@@ -59,9 +60,9 @@ func (r *rig) stop(name string) {
 	time.Sleep(5 * time.Second)
 }
 
-func (r *rig) at(name string) couchbase.Client {
-	return couchbase.Client{
-		Address: name, Credentials: couchbase.Credentials{Username: "admin", Password: "password"},
+func (r *rig) at(name string) couchbaseclient.Client {
+	return couchbaseclient.Client{
+		Address: name, Credentials: couchbaseclient.Credentials{Username: "admin", Password: "password"},
 		Transport: faults.TransportFunc(func(request *http.Request) (*http.Response, error) {
 			recorder := httptest.NewRecorder()
 			r.servers[name].Handler().ServeHTTP(recorder, request)

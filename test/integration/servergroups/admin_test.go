@@ -8,17 +8,17 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/zonewise/zonewise/internal/couchbase"
+	couchbaseclient "github.com/zonewise/zonewise/internal/couchbase/client"
 	"github.com/zonewise/zonewise/test/framework"
 )
 
 // couchbaseAdmin is a person at Couchbase's console.
-type couchbaseAdmin struct{ couchbase.Client }
+type couchbaseAdmin struct{ couchbaseclient.Client }
 
 func newAdmin(ip string, secret *corev1.Secret) couchbaseAdmin {
-	return couchbaseAdmin{couchbase.Client{
+	return couchbaseAdmin{couchbaseclient.Client{
 		Transport: &http.Transport{DisableKeepAlives: true}, Address: ip + ":8091",
-		Credentials: couchbase.Credentials{Username: string(secret.Data["username"]), Password: string(secret.Data["password"])},
+		Credentials: couchbaseclient.Credentials{Username: string(secret.Data["username"]), Password: string(secret.Data["password"])},
 	}}
 }
 

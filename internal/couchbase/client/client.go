@@ -1,8 +1,8 @@
-// Package couchbase is a client for the part of Couchbase Server's REST API that forms a
+// Package client calls the part of Couchbase Server's REST API that forms a
 // cluster and keeps it. It fits Enterprise Edition 7.2 to 8.0.
 //
 // It has no way to send allowUnsafe.
-package couchbase
+package client
 
 import (
 	"context"
@@ -15,12 +15,8 @@ import (
 	"net/url"
 	"strings"
 	"time"
-)
 
-// The ports of a node's REST API.
-const (
-	AdminPort    = 8091
-	AdminTLSPort = 18091
+	"github.com/zonewise/zonewise/internal/couchbase"
 )
 
 const (
@@ -65,8 +61,10 @@ func (e *Error) Error() string {
 	return strings.TrimSpace(fmt.Sprintf("Couchbase answered %d %s %s", e.Status, http.StatusText(e.Status), e.Text))
 }
 
-// IsUnauthorized reports whether a node refused the credentials.
-func IsUnauthorized(err error) bool { return refused(err, http.StatusUnauthorized, "") }
+// Is lets errors.Is match a 401 with couchbase.ErrUnauthorized.
+func (e *Error) Is(target error) bool {
+	return target == couchbase.ErrUnauthorized && e.Status == http.StatusUnauthorized
+}
 
 // IsDeltaRecoveryImpossible reports whether a rebalance was refused because a node needs full recovery.
 func IsDeltaRecoveryImpossible(err error) bool {

@@ -1,4 +1,4 @@
-package couchbase
+package client
 
 import (
 	"context"
@@ -6,17 +6,11 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+
+	"github.com/zonewise/zonewise/internal/couchbase"
 )
 
-// NodeSetup is what a node is told before it joins. Empty paths keep the server's default.
-type NodeSetup struct {
-	Host                string
-	Services            []string
-	DataPath, IndexPath string
-	AnalyticsPaths      []string
-}
-
-func (n NodeSetup) form() url.Values {
+func nodeForm(n couchbase.NodeSetup) url.Values {
 	form := url.Values{"hostname": {n.Host}, "analyticsPath": n.AnalyticsPaths}
 	if n.DataPath != "" {
 		form.Set("dataPath", n.DataPath)
@@ -27,8 +21,8 @@ func (n NodeSetup) form() url.Values {
 	return form
 }
 
-// form leaves out the query quota, which older servers refuse.
-func (s Settings) form() url.Values {
+// settingsForm leaves out the query quota, which older servers refuse.
+func settingsForm(s couchbase.Settings) url.Values {
 	number := func(mib int64) []string { return []string{strconv.FormatInt(mib, 10)} }
 	return url.Values{
 		"clusterName": {s.ClusterName}, "memoryQuota": number(s.DataQuota), "indexMemoryQuota": number(s.IndexQuota),
@@ -37,24 +31,24 @@ func (s Settings) form() url.Values {
 }
 
 // InitNode names a blank node and sets its paths.
-func (c Client) InitNode(ctx context.Context, node NodeSetup) error {
-	return c.post(ctx, "/nodeInit", node.form())
+func (c Client) InitNode(ctx context.Context, node couchbase.NodeSetup) error {
+	return c.post(ctx, "/nodeInit", nodeForm(node))
 }
 
 // InitCluster makes a blank node the first of a new cluster, with the client's credentials.
-func (c Client) InitCluster(ctx context.Context, node NodeSetup, settings Settings, indexStorageMode string) error {
+func (c Client) InitCluster(ctx context.Context, node couchbase.NodeSetup, settings couchbase.Settings, indexStorageMode string) error {
 	form := url.Values{
 		"username": {c.Credentials.Username}, "password": {c.Credentials.Password}, "port": {"SAME"},
 		"services": {strings.Join(node.Services, ",")}, "indexerStorageMode": {indexStorageMode}, "sendStats": {"false"},
 	}
-	maps.Copy(form, node.form())
-	maps.Copy(form, settings.form())
+	maps.Copy(form, nodeForm(node))
+	maps.Copy(form, settingsForm(settings))
 	return c.post(ctx, "/clusterInit", form)
 }
 
 // Configure sets the cluster's name and quotas.
-func (c Client) Configure(ctx context.Context, settings Settings) error {
-	form := settings.form()
+func (c Client) Configure(ctx context.Context, settings couchbase.Settings) error {
+	form := settingsForm(settings)
 	if settings.QueryQuota != nil {
 		form.Set("queryMemoryQuota", strconv.FormatInt(*settings.QueryQuota, 10))
 	}
@@ -62,7 +56,7 @@ func (c Client) Configure(ctx context.Context, settings Settings) error {
 }
 
 // SetAutoFailover sets when the server fails nodes over by itself.
-func (c Client) SetAutoFailover(ctx context.Context, settings AutoFailover) error {
+func (c Client) SetAutoFailover(ctx context.Context, settings couchbase.AutoFailover) error {
 	form := url.Values{
 		"enabled": {strconv.FormatBool(settings.Enabled)}, "timeout": {strconv.Itoa(settings.Timeout)},
 		"failoverOnDataDiskIssues[enabled]": {strconv.FormatBool(settings.DiskIssues.Enabled)},
@@ -78,7 +72,7 @@ func (c Client) SetAutoFailover(ctx context.Context, settings AutoFailover) erro
 
 // AddNode joins a node to the cluster, in group, or in the first group if that is nil.
 // Joining discards all that the node holds, so the caller must know it to be blank.
-func (c Client) AddNode(ctx context.Context, group *Group, node NodeSetup) error {
+func (c Client) AddNode(ctx context.Context, group *couchbase.Group, node couchbase.NodeSetup) error {
 	path := "/controller/addNode"
 	if group != nil {
 		path = group.URI + "/addNode"
@@ -103,7 +97,7 @@ func (c Client) FailOver(ctx context.Context, otpNodes []string) error {
 }
 
 // Recover marks a failed-over node to return with the next rebalance.
-func (c Client) Recover(ctx context.Context, otpNode string, recovery Recovery) error {
+func (c Client) Recover(ctx context.Context, otpNode string, recovery couchbase.Recovery) error {
 	return c.post(ctx, "/controller/setRecoveryType", url.Values{"otpNode": {otpNode}, "recoveryType": {string(recovery)}})
 }
 

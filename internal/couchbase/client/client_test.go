@@ -1,7 +1,8 @@
-package couchbase_test
+package client_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -15,6 +16,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/zonewise/zonewise/internal/couchbase"
+	"github.com/zonewise/zonewise/internal/couchbase/client"
 )
 
 const password = "s3cret &=é"
@@ -27,9 +29,9 @@ type node struct {
 	hosts    map[string]bool
 }
 
-func replying(status int, body string) (couchbase.Client, *node) {
+func replying(status int, body string) (client.Client, *node) {
 	n := &node{status: status, body: body, hosts: map[string]bool{}}
-	return couchbase.Client{Transport: n, Address: "node:8091", Credentials: couchbase.Credentials{Username: "admin", Password: password}}, n
+	return client.Client{Transport: n, Address: "node:8091", Credentials: client.Credentials{Username: "admin", Password: password}}, n
 }
 
 func (n *node) RoundTrip(request *http.Request) (*http.Response, error) {
@@ -56,10 +58,10 @@ const (
 	autoFailoverReply = `{"enabled":true,"timeout":120,"count":1,"disableMaxCount":true,"failoverOnDataDiskIssues":{"enabled":false,"timePeriod":60}}`
 )
 
-func read[T any](t *testing.T, call func(couchbase.Client, context.Context) (T, error), reply string) T {
+func read[T any](t *testing.T, call func(client.Client, context.Context) (T, error), reply string) T {
 	t.Helper()
-	client, _ := replying(http.StatusOK, reply)
-	value, err := call(client, t.Context())
+	c, _ := replying(http.StatusOK, reply)
+	value, err := call(c, t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -74,7 +76,7 @@ func expect[T any](t *testing.T, got, want T) {
 }
 
 func TestReads(t *testing.T) {
-	pool := read(t, couchbase.Client.Pool, poolReply)
+	pool := read(t, client.Client.Pool, poolReply)
 	expect(t, pool, couchbase.Pool{
 		Settings:        couchbase.Settings{ClusterName: "db", DataQuota: 512, IndexQuota: 256, SearchQuota: 257, EventingQuota: 258, AnalyticsQuota: 1024},
 		RebalanceStatus: "none",
@@ -85,25 +87,25 @@ func TestReads(t *testing.T) {
 	})
 	expect(t, fmt.Sprint(pool.Nodes[1].Host(), " ", pool.Nodes[0].Recovering(), pool.Nodes[1].Recovering()), "two.db false true")
 
-	task := read(t, couchbase.Client.RebalanceTask, tasksReply)
+	task := read(t, client.Client.RebalanceTask, tasksReply)
 	expect(t, task, couchbase.Task{Type: "rebalance", Status: "notRunning", Stale: true, Error: "Rebalance failed."})
 	expect(t, task.Idle(), false)
 
-	expect(t, read(t, couchbase.Client.Buckets, bucketsReply), []couchbase.Bucket{
+	expect(t, read(t, client.Client.Buckets, bucketsReply), []couchbase.Bucket{
 		{Name: "orders", Replicas: 1, VBuckets: [][]string{{"one.db", "two.db"}, {"two.db", ""}, {"", ""}}}, {Name: "sessions"},
 	})
 
 	want := couchbase.AutoFailover{Enabled: true, Timeout: 120, Count: 1}
 	want.DiskIssues.TimePeriod = 60
-	expect(t, read(t, couchbase.Client.AutoFailover, autoFailoverReply), want)
+	expect(t, read(t, client.Client.AutoFailover, autoFailoverReply), want)
 }
 
 func TestOnlyAPlainNoCountsAsBlank(t *testing.T) {
-	expect(t, read(t, couchbase.Client.UUID, `{"pools":[],"uuid":[],"settings":[]}`), "")
-	expect(t, read(t, couchbase.Client.UUID, `{"uuid":"f66f","settings":{}}`), "f66f")
+	expect(t, read(t, client.Client.UUID, `{"pools":[],"uuid":[],"settings":[]}`), "")
+	expect(t, read(t, client.Client.UUID, `{"uuid":"f66f","settings":{}}`), "f66f")
 	for _, reply := range []string{``, `{}`, `null`, `{"uuid":""}`, `{"uuid":null}`, `{"uuid":["f66f"]}`, `<html>It works</html>`} {
-		client, _ := replying(http.StatusOK, reply)
-		if uuid, err := client.UUID(t.Context()); err == nil {
+		c, _ := replying(http.StatusOK, reply)
+		if uuid, err := c.UUID(t.Context()); err == nil {
 			t.Errorf("%s was read as the UUID %q", reply, uuid)
 		}
 	}
@@ -131,21 +133,21 @@ func TestQuorum(t *testing.T) {
 }
 
 func TestWrites(t *testing.T) {
-	ctx, groups := t.Context(), read(t, couchbase.Client.Groups, groupsReply)
-	client, server := replying(http.StatusOK, "")
+	ctx, groups := t.Context(), read(t, client.Client.Groups, groupsReply)
+	c, server := replying(http.StatusOK, "")
 	setup := couchbase.NodeSetup{Host: "one.db", Services: []string{"kv", "cbas"}, DataPath: "/d", AnalyticsPaths: []string{"/a", "/b"}}
 	settings := couchbase.Settings{ClusterName: "a&b", DataQuota: 1, IndexQuota: 2, SearchQuota: 3, EventingQuota: 4, AnalyticsQuota: 5, QueryQuota: new(int64(6))}
 	for _, err := range []error{
-		client.InitNode(ctx, setup),
-		client.InitCluster(ctx, couchbase.NodeSetup{Host: "one.db", Services: []string{"kv"}}, settings, "plasma"),
-		client.Configure(ctx, settings),
-		client.SetAutoFailover(ctx, couchbase.AutoFailover{Enabled: true, Timeout: 30}),
-		client.AddNode(ctx, groups.Find("a"), setup),
-		client.MoveNodes(ctx, groups, map[string]string{"ns_1@one.db": "a"}),
-		client.Rebalance(ctx, []string{"x", "y"}, []string{"y"}),
-		client.FailOver(ctx, []string{"x", "y"}),
-		client.Recover(ctx, "x", couchbase.DeltaRecovery),
-		client.Eject(ctx, "x"),
+		c.InitNode(ctx, setup),
+		c.InitCluster(ctx, couchbase.NodeSetup{Host: "one.db", Services: []string{"kv"}}, settings, "plasma"),
+		c.Configure(ctx, settings),
+		c.SetAutoFailover(ctx, couchbase.AutoFailover{Enabled: true, Timeout: 30}),
+		c.AddNode(ctx, groups.Find("a"), setup),
+		c.MoveNodes(ctx, groups, map[string]string{"ns_1@one.db": "a"}),
+		c.Rebalance(ctx, []string{"x", "y"}, []string{"y"}),
+		c.FailOver(ctx, []string{"x", "y"}),
+		c.Recover(ctx, "x", couchbase.DeltaRecovery),
+		c.Eject(ctx, "x"),
 	} {
 		if err != nil {
 			t.Fatal(err)
@@ -170,8 +172,8 @@ func TestWrites(t *testing.T) {
 
 func TestErrors(t *testing.T) {
 	create := func(status int, reply string) error {
-		client, _ := replying(status, reply)
-		return client.CreateGroup(t.Context(), "a")
+		c, _ := replying(status, reply)
+		return c.CreateGroup(t.Context(), "a")
 	}
 	for reply, want := range map[string]string{
 		`{"errors":{"_":"Total quota exceeds"}}`:      `400 Bad Request {"errors":{"_":"Total quota exceeds"}}`,
@@ -183,37 +185,37 @@ func TestErrors(t *testing.T) {
 		expect(t, fmt.Sprint(create(http.StatusBadRequest, reply)), "POST /pools/default/serverGroups: Couchbase answered "+want)
 	}
 	expect(t, create(http.StatusBadRequest, `{"name":"already exists"}`), nil)
-	expect(t, couchbase.IsUnauthorized(create(http.StatusUnauthorized, "")), true)
-	expect(t, couchbase.IsDeltaRecoveryImpossible(create(http.StatusBadRequest, `{"deltaRecoveryNotPossible":1}`)), true)
-	expect(t, couchbase.IsDeltaRecoveryImpossible(create(http.StatusBadRequest, `{"mismatch":1}`)), false)
+	expect(t, errors.Is(create(http.StatusUnauthorized, ""), couchbase.ErrUnauthorized), true)
+	expect(t, client.IsDeltaRecoveryImpossible(create(http.StatusBadRequest, `{"deltaRecoveryNotPossible":1}`)), true)
+	expect(t, client.IsDeltaRecoveryImpossible(create(http.StatusBadRequest, `{"mismatch":1}`)), false)
 	expect(t, fmt.Sprint(create(http.StatusOK, strings.Repeat(" ", 32<<20+1))), "POST /pools/default/serverGroups: the reply is larger than 32 MiB")
 }
 
-func serve(t *testing.T, handler http.HandlerFunc) couchbase.Client {
+func serve(t *testing.T, handler http.HandlerFunc) client.Client {
 	server := httptest.NewServer(handler)
 	t.Cleanup(server.Close)
-	return couchbase.Client{Transport: couchbase.NewTransport(), Address: server.Listener.Addr().String()}
+	return client.Client{Transport: client.NewTransport(), Address: server.Listener.Addr().String()}
 }
 
 func TestRedirectIsNotFollowed(t *testing.T) {
 	other := serve(t, func(http.ResponseWriter, *http.Request) { t.Error("the credentials went to another server") })
-	client := serve(t, func(w http.ResponseWriter, r *http.Request) {
+	c := serve(t, func(w http.ResponseWriter, r *http.Request) {
 		http.Redirect(w, r, "http://"+other.Address+"/pools", http.StatusTemporaryRedirect)
 	})
-	if _, err := client.UUID(t.Context()); err == nil || !strings.Contains(err.Error(), "307") {
+	if _, err := c.UUID(t.Context()); err == nil || !strings.Contains(err.Error(), "307") {
 		t.Errorf("got %v", err)
 	}
 }
 
 func TestTheSameFailureReadsTheSame(t *testing.T) {
-	client := serve(t, func(w http.ResponseWriter, _ *http.Request) {
+	c := serve(t, func(w http.ResponseWriter, _ *http.Request) {
 		if connection, _, err := http.NewResponseController(w).Hijack(); err == nil {
 			_ = connection.(*net.TCPConn).SetLinger(0) // closing then resets it
 			connection.Close()
 		}
 	})
-	_, err := client.UUID(t.Context())
-	expect(t, fmt.Sprint(err), "GET /pools: read tcp "+client.Address+": read: connection reset by peer")
+	_, err := c.UUID(t.Context())
+	expect(t, fmt.Sprint(err), "GET /pools: read tcp "+c.Address+": read: connection reset by peer")
 }
 
 // Whatever a node replies, nothing panics, nothing goes to another host, and errors are fit for status.
@@ -227,20 +229,20 @@ func FuzzReplies(f *testing.F) {
 		f.Add(reply, true)
 	}
 	f.Fuzz(func(t *testing.T, reply string, refuse bool) {
-		client, server := replying(http.StatusOK, reply)
+		c, server := replying(http.StatusOK, reply)
 		if refuse {
 			server.status = http.StatusBadRequest
 		}
 		ctx := t.Context()
-		_, uuidErr := client.UUID(ctx)
-		_, poolErr := client.Pool(ctx)
-		_, taskErr := client.RebalanceTask(ctx)
-		_, settingsErr := client.AutoFailover(ctx)
-		buckets, bucketsErr := client.Buckets(ctx)
-		groups, groupsErr := client.Groups(ctx)
+		_, uuidErr := c.UUID(ctx)
+		_, poolErr := c.Pool(ctx)
+		_, taskErr := c.RebalanceTask(ctx)
+		_, settingsErr := c.AutoFailover(ctx)
+		buckets, bucketsErr := c.Buckets(ctx)
+		groups, groupsErr := c.Groups(ctx)
 		for _, err := range []error{
 			uuidErr, poolErr, taskErr, settingsErr, bucketsErr, groupsErr,
-			client.MoveNodes(ctx, groups, nil), client.AddNode(ctx, groups.Find("a"), couchbase.NodeSetup{}),
+			c.MoveNodes(ctx, groups, nil), c.AddNode(ctx, groups.Find("a"), couchbase.NodeSetup{}),
 		} {
 			if text := fmt.Sprint(err); len(text) > 2000 || !utf8.ValidString(text) || strings.Contains(text, password) {
 				t.Errorf("unfit for status: %.3000q", text)
@@ -253,6 +255,6 @@ func FuzzReplies(f *testing.F) {
 				}
 			}
 		}
-		expect(t, server.hosts, map[string]bool{client.Address: true})
+		expect(t, server.hosts, map[string]bool{c.Address: true})
 	})
 }

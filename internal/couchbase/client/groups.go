@@ -1,4 +1,4 @@
-package couchbase
+package client
 
 import (
 	"context"
@@ -6,40 +6,16 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"slices"
+
+	"github.com/zonewise/zonewise/internal/couchbase"
 )
 
 const groupsPath = "/pools/default/serverGroups"
 
-// Groups are the cluster's server groups at one revision.
-type Groups struct {
-	Groups []Group `json:"groups"`
-	// URI holds the revision, so that a move based on an old reading fails.
-	URI string `json:"uri,omitempty"`
-}
-
-// Group is one server group.
-type Group struct {
-	Name  string      `json:"name"`
-	URI   string      `json:"uri"`
-	Nodes []GroupNode `json:"nodes"`
-}
-
-// GroupNode is a node in a group.
-type GroupNode struct {
-	OTPNode string `json:"otpNode"`
-}
-
-// Find returns the named group, or nil.
-func (g Groups) Find(name string) *Group {
-	if i := slices.IndexFunc(g.Groups, func(group Group) bool { return group.Name == name }); i >= 0 {
-		return &g.Groups[i]
-	}
-	return nil
-}
-
 // Groups returns the server groups.
-func (c Client) Groups(ctx context.Context) (Groups, error) { return get[Groups](ctx, c, groupsPath) }
+func (c Client) Groups(ctx context.Context) (couchbase.Groups, error) {
+	return get[couchbase.Groups](ctx, c, groupsPath)
+}
 
 // CreateGroup creates an empty server group, unless it exists.
 func (c Client) CreateGroup(ctx context.Context, name string) error {
@@ -51,11 +27,11 @@ func (c Client) CreateGroup(ctx context.Context, name string) error {
 
 // MoveNodes puts each node in moves, by OTP name, into the named group. It fails if the
 // groups have changed since current was read. No data moves until the next rebalance.
-func (c Client) MoveNodes(ctx context.Context, current Groups, moves map[string]string) error {
+func (c Client) MoveNodes(ctx context.Context, current couchbase.Groups, moves map[string]string) error {
 	// The server wants every group and every node, and refuses null for an empty list.
-	var moved Groups
+	var moved couchbase.Groups
 	for _, group := range current.Groups {
-		moved.Groups = append(moved.Groups, Group{Name: group.Name, URI: group.URI, Nodes: []GroupNode{}})
+		moved.Groups = append(moved.Groups, couchbase.Group{Name: group.Name, URI: group.URI, Nodes: []couchbase.GroupNode{}})
 	}
 	for _, group := range current.Groups {
 		for _, node := range group.Nodes {

@@ -3,16 +3,12 @@ package membership
 import (
 	"fmt"
 	"strings"
+
+	"github.com/zonewise/zonewise/internal/outcome"
 )
 
-// Finding is a reason that programs can match, with a message for people.
-type Finding struct {
-	Reason  string `json:"reason"`
-	Message string `json:"message"`
-}
-
-func found(reason, format string, args ...any) *Finding {
-	return &Finding{Reason: reason, Message: fmt.Sprintf(format, args...)}
+func newOutcome(reason, format string, args ...any) *outcome.Outcome {
+	return new(outcome.New(reason, format, args...))
 }
 
 // Reasons of the Ready condition that pass by themselves.

@@ -1,26 +1,21 @@
+// Package couchbase holds what Couchbase Server says about a cluster, as plain values.
 package couchbase
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"slices"
 	"strings"
 )
 
-// UUID returns the identity of the node's cluster, or "" for a node that is not initialised.
-func (c Client) UUID(ctx context.Context) (string, error) {
-	pools, err := get[struct{ UUID json.RawMessage }](ctx, c, "/pools")
-	if err != nil || string(pools.UUID) == "[]" {
-		return "", err
-	}
-	// Only a plain "no" may count as blank, since a blank node may be overwritten.
-	var uuid string
-	if json.Unmarshal(pools.UUID, &uuid) != nil || uuid == "" || len(uuid) > 64 {
-		return "", errors.New("GET /pools: not a reply of Couchbase's: it has no uuid")
-	}
-	return uuid, nil
-}
+// The ports of a node's REST API.
+const (
+	AdminPort    = 8091
+	AdminTLSPort = 18091
+)
+
+// ErrUnauthorized means that a node refused the credentials.
+var ErrUnauthorized = errors.New("the credentials were refused")
 
 // Membership is a node's standing in the cluster.
 type Membership string
@@ -97,9 +92,6 @@ type Pool struct {
 	RebalanceStatus string `json:"rebalanceStatus"`
 }
 
-// Pool returns the node's view of its cluster.
-func (c Client) Pool(ctx context.Context) (Pool, error) { return get[Pool](ctx, c, "/pools/default") }
-
 // HasQuorum reports whether the answering node is active and reaches a majority of the active
 // nodes. Without that its view may be out of date.
 func (p Pool) HasQuorum() bool {
@@ -129,23 +121,6 @@ type Task struct {
 
 // Idle reports whether it is certain that no rebalance runs.
 func (t Task) Idle() bool { return t.Status == "notRunning" && !t.Stale }
-
-// RebalanceTask returns the state of the current or last rebalance.
-func (c Client) RebalanceTask(ctx context.Context) (Task, error) {
-	// Tasks of other types use the same field names for other shapes.
-	tasks, err := get[[]json.RawMessage](ctx, c, "/pools/default/tasks")
-	if err != nil {
-		return Task{}, err
-	}
-	for _, text := range tasks {
-		var task Task
-		if json.Unmarshal(text, &task) == nil && task.Type == "rebalance" {
-			task.Error = c.quote(task.Error)
-			return task, nil
-		}
-	}
-	return Task{}, errors.New("GET /pools/default/tasks: there is no rebalance task")
-}
 
 // Bucket says where a bucket's data is.
 type Bucket struct {
@@ -191,11 +166,6 @@ func (b *Bucket) UnmarshalJSON(text []byte) error {
 	return nil
 }
 
-// Buckets returns every bucket.
-func (c Client) Buckets(ctx context.Context) ([]Bucket, error) {
-	return get[[]Bucket](ctx, c, "/pools/default/buckets")
-}
-
 // AutoFailover says when the server fails nodes over by itself. Times are in seconds.
 type AutoFailover struct {
 	Enabled bool `json:"enabled"`
@@ -210,7 +180,37 @@ type AutoFailover struct {
 	} `json:"failoverOnDataDiskIssues"`
 }
 
-// AutoFailover returns the auto-failover settings.
-func (c Client) AutoFailover(ctx context.Context) (AutoFailover, error) {
-	return get[AutoFailover](ctx, c, "/settings/autoFailover")
+// Groups are the cluster's server groups at one revision.
+type Groups struct {
+	Groups []Group `json:"groups"`
+	// URI holds the revision, so that a move based on an old reading fails.
+	URI string `json:"uri,omitempty"`
+}
+
+// Group is one server group.
+type Group struct {
+	Name  string      `json:"name"`
+	URI   string      `json:"uri"`
+	Nodes []GroupNode `json:"nodes"`
+}
+
+// GroupNode is a node in a group.
+type GroupNode struct {
+	OTPNode string `json:"otpNode"`
+}
+
+// Find returns the named group, or nil.
+func (g Groups) Find(name string) *Group {
+	if i := slices.IndexFunc(g.Groups, func(group Group) bool { return group.Name == name }); i >= 0 {
+		return &g.Groups[i]
+	}
+	return nil
+}
+
+// NodeSetup is what a node is told before it joins. Empty paths keep the server's default.
+type NodeSetup struct {
+	Host                string
+	Services            []string
+	DataPath, IndexPath string
+	AnalyticsPaths      []string
 }
