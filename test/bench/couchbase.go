@@ -18,7 +18,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
-	"github.com/zonewise/zonewise/pkg/controller"
 	"github.com/zonewise/zonewise/test/framework"
 	"github.com/zonewise/zonewise/test/framework/couchbasesim"
 	"github.com/zonewise/zonewise/test/framework/kubelet"
@@ -117,24 +116,18 @@ func (b *bench) withCouchbaseClusters(ctx context.Context, measure func(context.
 		config.ContentType, config.WarningHandler = runtime.ContentTypeProtobuf, rest.NoWarnings{}
 		clients.Kube = kubernetes.NewForConfigOrDie(config)
 	}
-	r.pods = countMatching(ctx, &corev1.Pod{}, controller.Source[*corev1.Pod]{Client: c.Kube.CoreV1().RESTClient(), Resource: "pods"}, func(*corev1.Pod) bool { return true })
+	r.pods = countMatching(ctx, c.Kube.CoreV1().RESTClient(), "pods", &corev1.Pod{}, func(*corev1.Pod) bool { return true })
 	return measure(ctx, r)
 }
 
 // countMatching keeps count of the objects that match, until ctx ends.
-func countMatching[T controller.Object](ctx context.Context, empty T, source controller.Source[T], matches func(T) bool) *atomic.Int64 {
+func countMatching[T apiObject](ctx context.Context, client rest.Interface, resource string, empty T, matches func(T) bool) *atomic.Int64 {
 	var count atomic.Int64
-	objects := controller.NewProjection(empty, source, matches)
-	objects.OnChange(ctx, func(before, after *controller.Projected[bool]) {
-		if before != nil && before.Value {
-			count.Add(-1)
-		}
-		if after != nil && after.Value {
-			count.Add(1)
+	tally(ctx, client, resource, empty, func(obj T, delta int) {
+		if matches(obj) {
+			count.Add(int64(delta))
 		}
 	})
-	go objects.Run(ctx)
-	objects.WaitForSync(ctx)
 	return &count
 }
 
@@ -240,8 +233,7 @@ func (r *couchbaseRun) timeUntilReady(ctx context.Context, pods []corev1.Pod) (f
 	context.AfterFunc(ctx, func() { lock.Close() })
 	world := couchbasesim.New(couchbasesim.Options{Bucket: true})
 	servers, ctx := errgroup.WithContext(ctx)
-	source := controller.Source[*v1alpha1.CouchbaseCluster]{Client: r.Zonewise.CouchbaseV1alpha1().RESTClient(), Resource: "couchbaseclusters"}
-	ready := countMatching(ctx, &v1alpha1.CouchbaseCluster{}, source, func(c *v1alpha1.CouchbaseCluster) bool {
+	ready := countMatching(ctx, r.Zonewise.CouchbaseV1alpha1().RESTClient(), "couchbaseclusters", &v1alpha1.CouchbaseCluster{}, func(c *v1alpha1.CouchbaseCluster) bool {
 		return meta.IsStatusConditionTrue(c.Status.Conditions, v1alpha1.ConditionReady)
 	})
 
@@ -292,11 +284,15 @@ func (r *couchbaseRun) floor(ctx context.Context, written couchbaseWrites) func(
 	}
 }
 
+type creator[T metav1.Object] interface {
+	Create(context.Context, T, metav1.CreateOptions) (T, error)
+}
+
 // appendCreates adds a write for each object, which it strips of what the last server gave it.
 func appendCreates[V any, T interface {
 	*V
-	controller.Object
-}](ctx context.Context, writes []func() error, objects []V, client controller.Client[T]) []func() error {
+	metav1.Object
+}](ctx context.Context, writes []func() error, objects []V, client creator[T]) []func() error {
 	for i := range objects {
 		obj := T(&objects[i])
 		obj.SetUID("")

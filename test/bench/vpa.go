@@ -16,7 +16,6 @@ import (
 	vpav1 "k8s.io/autoscaler/vertical-pod-autoscaler/pkg/apis/autoscaling.k8s.io/v1"
 
 	"github.com/zonewise/zonewise/internal/vpa/sizing"
-	"github.com/zonewise/zonewise/pkg/controller"
 	"github.com/zonewise/zonewise/test/framework"
 )
 
@@ -169,22 +168,12 @@ func (r *vpaRun) addDeployment(ctx context.Context, i int) (metav1.ObjectMeta, e
 }
 
 func (r *vpaRun) watchCaps(ctx context.Context) {
-	source := controller.Source[*vpav1.VerticalPodAutoscaler]{Client: r.VPA.AutoscalingV1().RESTClient(), Resource: vpaResource}
-	caps := controller.NewProjection(&vpav1.VerticalPodAutoscaler{}, source, func(vpa *vpav1.VerticalPodAutoscaler) int64 {
-		return sizing.FromVPA(vpa).Policy.For(sizing.AllContainers).Max[sizing.CPU]
-	})
-	caps.OnChange(ctx, func(before, after *controller.Projected[int64]) {
+	tally(ctx, r.VPA.AutoscalingV1().RESTClient(), vpaResource, &vpav1.VerticalPodAutoscaler{}, func(vpa *vpav1.VerticalPodAutoscaler, delta int) {
+		cpuCap := sizing.FromVPA(vpa).Policy.For(sizing.AllContainers).Max[sizing.CPU]
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if before != nil {
-			r.withCap[before.Value]--
-		}
-		if after != nil {
-			r.withCap[after.Value]++
-		}
+		r.withCap[cpuCap] += delta
 	})
-	go caps.Run(ctx)
-	caps.WaitForSync(ctx)
 }
 
 func (r *vpaRun) countWithCap(cpuCap int64) int {

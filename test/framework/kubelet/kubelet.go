@@ -10,19 +10,22 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/informers"
+	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/retry"
 
 	"github.com/zonewise/zonewise/internal/topology"
-	"github.com/zonewise/zonewise/pkg/controller"
 	"github.com/zonewise/zonewise/test/framework"
 )
+
+const podWorkers = 8
 
 // ErrDeleted is the cause with which a pod's context ends when it may shut down gracefully.
 // Any other cause is a power cut.
@@ -46,9 +49,10 @@ type Pod struct {
 type Kubelet struct {
 	cluster  *framework.Cluster
 	runtimes map[string]Runtime
-	pods     *controller.Cache[*corev1.Pod]
-	nodes    *controller.Cache[*corev1.Node]
-	runner   *controller.Runner
+	pods     corelisters.PodLister
+	nodes    corelisters.NodeLister
+	claims   corelisters.PersistentVolumeClaimLister
+	queue    queue
 	subnet   int
 	// Stop ends every pod and waits for them.
 	Stop func()
@@ -78,32 +82,44 @@ func Start(ctx context.Context, c *framework.Cluster, runtimes map[string]Runtim
 		return nil, err
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	core := c.Kube.CoreV1().RESTClient()
+	factory := informers.NewSharedInformerFactory(c.Kube, 0)
+	core := factory.Core().V1()
 	k := &Kubelet{
-		cluster: c, runtimes: runtimes, subnet: subnet, workers: map[cache.ObjectName]*worker{},
-		pods:  controller.NewCache(&corev1.Pod{}, controller.Source[*corev1.Pod]{Client: core, Resource: "pods", FieldSelector: "spec.nodeName!="}),
-		nodes: controller.NewCache(&corev1.Node{}, controller.Source[*corev1.Node]{Client: core, Resource: "nodes", Trim: topology.Trim, Same: topology.Same}),
+		cluster: c, runtimes: runtimes, subnet: subnet, workers: map[cache.ObjectName]*worker{}, queue: newQueue(ctx),
+		pods: core.Pods().Lister(), nodes: core.Nodes().Lister(), claims: core.PersistentVolumeClaims().Lister(),
 	}
 	k.Stop = func() {
 		cancel()
 		k.running.Wait()
+		factory.Shutdown()
 		lock.Close()
 	}
-	k.runner = controller.NewRunner(controller.Config{Name: "kubelet", Workers: 8, MaxBackoff: time.Second, Sync: k.sync})
-	k.pods.OnEach(ctx, func(pod *corev1.Pod) { k.runner.Enqueue(cache.MetaObjectToName(pod)) })
-	k.nodes.OnEach(ctx, func(node *corev1.Node) {
-		for _, pod := range k.pods.List() {
-			if pod.Spec.NodeName == node.Name {
-				k.runner.Enqueue(cache.MetaObjectToName(pod))
-			}
-		}
-	})
-	k.running.Go(func() { k.runner.Run(ctx, func() {}, k.pods, k.nodes) })
-	if err := k.provisionVolumes(ctx); err != nil {
+	claimQueue := newQueue(ctx)
+	err = errors.Join(
+		onChange(core.Pods().TypedInformer(), k.queue.Add),
+		onChange(core.Nodes().TypedInformer(), k.enqueuePodsOn),
+		onChange(core.PersistentVolumeClaims().TypedInformer(), claimQueue.Add),
+		k.createStorageClass(ctx),
+	)
+	factory.StartWithContext(ctx)
+	if err := errors.Join(err, factory.WaitForCacheSyncWithContext(ctx).AsError()); err != nil {
 		k.Stop()
 		return nil, err
 	}
+	for range podWorkers {
+		k.running.Go(func() { runWorker(ctx, k.queue, k.sync) })
+	}
+	k.running.Go(func() { runWorker(ctx, claimQueue, k.provisionVolume) })
 	return k, nil
+}
+
+func (k *Kubelet) enqueuePodsOn(node cache.ObjectName) {
+	pods, _ := k.pods.List(labels.Everything()) // a lister's List cannot fail
+	for _, pod := range pods {
+		if pod.Spec.NodeName == node.Name {
+			k.queue.Add(cache.MetaObjectToName(pod))
+		}
+	}
 }
 
 // ClaimSubnet finds a 127.N.0.0/16 that no other stand-in uses, and holds a port in it as a lock.
@@ -141,14 +157,15 @@ func (k *Kubelet) SetPower(ctx context.Context, name string, on bool) error {
 }
 
 func (k *Kubelet) sync(ctx context.Context, key cache.ObjectName) error {
-	pod, exists := k.pods.Get(key.Namespace, key.Name)
+	pod, err := k.pods.Pods(key.Namespace).Get(key.Name)
+	exists := err == nil && pod.Spec.NodeName != ""
 	k.mu.Lock()
 	w := k.workers[key]
 	k.mu.Unlock()
 	powered := false
 	if exists {
-		node, known := k.nodes.Get("", pod.Spec.NodeName)
-		powered = known && topology.Ready(node) && pod.Status.Phase != corev1.PodFailed && pod.Status.Phase != corev1.PodSucceeded
+		node, err := k.nodes.Get(pod.Spec.NodeName)
+		powered = err == nil && topology.Ready(node) && pod.Status.Phase != corev1.PodFailed && pod.Status.Phase != corev1.PodSucceeded
 	}
 	if w != nil && (!powered || w.uid != pod.UID) {
 		w.stop(nil)
@@ -166,7 +183,6 @@ func (k *Kubelet) sync(ctx context.Context, key cache.ObjectName) error {
 	case pod.DeletionTimestamp != nil:
 		return k.terminate(ctx, pod, w)
 	case w == nil:
-		var err error
 		if w, err = k.launch(ctx, pod); err != nil {
 			return err
 		}
@@ -219,7 +235,7 @@ func (k *Kubelet) launch(ctx context.Context, pod *corev1.Pod) (*worker, error) 
 	k.running.Go(func() {
 		keepRunning(ctx, func() error { return runtime(ctx, w.pod) })
 		close(w.ended)
-		k.runner.Enqueue(key)
+		k.queue.Add(key)
 	})
 	return w, nil
 }

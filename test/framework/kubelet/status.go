@@ -42,7 +42,7 @@ func (k *Kubelet) probe(ctx context.Context, w *worker) {
 		defer k.mu.Unlock()
 		if w.ready != ready {
 			w.ready = ready
-			k.runner.Enqueue(cache.MetaObjectToName(w.pod))
+			k.queue.Add(cache.MetaObjectToName(w.pod))
 		}
 	}, probeInterval)
 }

@@ -3,47 +3,40 @@ package kubelet
 import (
 	"context"
 	"fmt"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
-
-	"github.com/zonewise/zonewise/pkg/controller"
 )
 
-// provisionVolumes installs a default storage class and serves its claims, as a cloud's zonal disks would.
-func (k *Kubelet) provisionVolumes(ctx context.Context) error {
-	kube := k.cluster.Kube
-	if _, err := kube.StorageV1().StorageClasses().Create(ctx, &storagev1.StorageClass{
+func (k *Kubelet) createStorageClass(ctx context.Context) error {
+	_, err := k.cluster.Kube.StorageV1().StorageClasses().Create(ctx, &storagev1.StorageClass{
 		ObjectMeta:        metav1.ObjectMeta{Name: "standard", Annotations: map[string]string{"storageclass.kubernetes.io/is-default-class": "true"}},
 		Provisioner:       "zonewise.io/stand-in",
 		VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer),
-	}, metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
+	}, metav1.CreateOptions{})
+	if apierrors.IsAlreadyExists(err) {
+		return nil
+	}
+	return err
+}
+
+// provisionVolume serves a claim once the scheduler has picked a node, as a cloud's zonal disks would.
+func (k *Kubelet) provisionVolume(ctx context.Context, key cache.ObjectName) error {
+	const selectedNode = "volume.kubernetes.io/selected-node"
+	claim, err := k.claims.PersistentVolumeClaims(key.Namespace).Get(key.Name)
+	if waiting := err == nil && claim.Spec.VolumeName == "" && claim.Annotations[selectedNode] != ""; !waiting {
+		return nil
+	}
+	node, err := k.nodes.Get(claim.Annotations[selectedNode])
+	if err != nil {
 		return err
 	}
-
-	claims := controller.NewCache(&corev1.PersistentVolumeClaim{}, controller.Source[*corev1.PersistentVolumeClaim]{
-		Client: kube.CoreV1().RESTClient(), Resource: "persistentvolumeclaims",
-	})
-	runner := controller.NewRunner(controller.Config{Name: "provisioner", Workers: 2, MaxBackoff: time.Second, Sync: func(ctx context.Context, key cache.ObjectName) error {
-		claim, exists := claims.Get(key.Namespace, key.Name)
-		if !exists || claim.Spec.VolumeName != "" {
-			return nil
-		}
-		node, chosen := k.nodes.Get("", claim.Annotations["volume.kubernetes.io/selected-node"])
-		if !chosen {
-			return nil
-		}
-		if _, err := kube.CoreV1().PersistentVolumes().Create(ctx, volumeFor(claim, node), metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
-			return err
-		}
-		return nil
-	}})
-	claims.OnEach(ctx, func(claim *corev1.PersistentVolumeClaim) { runner.Enqueue(cache.MetaObjectToName(claim)) })
-	k.running.Go(func() { runner.Run(ctx, func() {}, claims) })
+	if _, err := k.cluster.Kube.CoreV1().PersistentVolumes().Create(ctx, volumeFor(claim, node), metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
+		return err
+	}
 	return nil
 }
 
