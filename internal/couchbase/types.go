@@ -17,10 +17,10 @@ const (
 // ErrUnauthorized means that a node refused the credentials.
 var ErrUnauthorized = errors.New("the credentials were refused")
 
-// Membership is a node's standing in the cluster.
+// Membership is a node's state in the cluster.
 type Membership string
 
-// The standings of a listed node.
+// The states of a listed node.
 const (
 	Active     Membership = "active"
 	Added      Membership = "inactiveAdded"

@@ -99,17 +99,17 @@ func (r *couchbaseReport) print(p *page) {
 }
 
 func quorum(loss *membership.ZoneLoss) string {
-	verdict := "holds"
+	state := "holds"
 	switch {
 	case loss.Voters == 0:
 		return "-"
 	case 2*loss.Survivors <= loss.Voters:
-		verdict = "lost"
+		state = "lost"
 	}
-	return fmt.Sprintf("%s, with %d of %d", verdict, loss.Survivors, loss.Voters)
+	return fmt.Sprintf("%s, with %d of %d", state, loss.Survivors, loss.Voters)
 }
 
-// describeLoss is a loss's gravest consequence.
+// describeLoss is a loss's most severe consequence.
 func describeLoss(loss *membership.ZoneLoss) string {
 	switch {
 	case len(loss.Problems) > 0:

@@ -72,7 +72,7 @@ func (s *session) openTunnel(pod backends.Endpoint) (*tunnel, error) {
 		headers.Set(corev1.PortForwardRequestIDHeader, "0")
 		return connection.CreateStream(headers)
 	}
-	complaints, err := open(corev1.StreamTypeError)
+	errorStream, err := open(corev1.StreamTypeError)
 	if err != nil {
 		return nil, errors.Join(err, connection.Close())
 	}
@@ -80,11 +80,11 @@ func (s *session) openTunnel(pod backends.Endpoint) (*tunnel, error) {
 	if err != nil {
 		return nil, errors.Join(err, connection.Close())
 	}
-	t := &tunnel{ReadWriter: data, connection: connection, complaint: sync.OnceValue(func() []byte {
-		text, _ := io.ReadAll(complaints) // what came before an error is all there is to say
+	t := &tunnel{ReadWriter: data, connection: connection, kubeletError: sync.OnceValue(func() []byte {
+		text, _ := io.ReadAll(errorStream) // what came before an error is all there is to say
 		return text
 	})}
-	go t.complaint() // the connection stalls while a stream has data that nobody reads
+	go t.kubeletError() // the connection stalls while a stream has data that nobody reads
 	return t, nil
 }
 
@@ -92,15 +92,15 @@ func (s *session) openTunnel(pod backends.Endpoint) (*tunnel, error) {
 type tunnel struct {
 	io.ReadWriter
 	connection httpstream.Connection
-	// complaint waits until the kubelet ends the tunnel, and returns its reason.
-	complaint func() []byte
+	// kubeletError waits until the kubelet ends the tunnel, and returns its reason.
+	kubeletError func() []byte
 }
 
 // Read gives the kubelet's reason, such as a refused connection, in place of a bare EOF.
 func (t *tunnel) Read(buffer []byte) (int, error) {
 	n, err := t.ReadWriter.Read(buffer)
 	if err != nil {
-		if text := t.complaint(); len(text) > 0 {
+		if text := t.kubeletError(); len(text) > 0 {
 			err = fmt.Errorf("port-forward: %s", text)
 		}
 	}

@@ -18,8 +18,8 @@ const maxRows = 10
 // page is a report as text.
 type page struct {
 	bytes.Buffer
-	// asides go to standard error, so that the page itself can be piped.
-	asides strings.Builder
+	// stderr holds notes, so that the page itself can be piped.
+	stderr strings.Builder
 }
 
 // heading starts a paragraph at the margin. All else is indented under one.

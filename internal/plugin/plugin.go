@@ -141,7 +141,7 @@ func (s *session) print(result report) (err error) {
 		var p page
 		result.print(&p)
 		text = p.Bytes()
-		fmt.Fprint(s.streams.ErrOut, p.asides.String())
+		fmt.Fprint(s.streams.ErrOut, p.stderr.String())
 	}
 	if err == nil {
 		_, err = s.streams.Out.Write(text)

@@ -10,8 +10,8 @@ import (
 	"k8s.io/cli-runtime/pkg/printers"
 )
 
-// patience is how long a command may be silent.
-const patience = time.Second
+// progressDelay is how long a command may be silent.
+const progressDelay = time.Second
 
 // progress shows that a slow command is alive, by the bytes that it has read.
 type progress struct {
@@ -25,7 +25,7 @@ func (p *progress) show(out io.Writer) (stop func()) {
 		defer close(stopped)
 		const wipe = "\r\033[K"
 		terminal := printers.IsTerminal(out)
-		for next, shown := time.After(patience), false; ; shown = true {
+		for next, shown := time.After(progressDelay), false; ; shown = true {
 			select {
 			case <-done:
 				if shown && terminal {
@@ -37,7 +37,7 @@ func (p *progress) show(out io.Writer) (stop func()) {
 			line := fmt.Sprintf("Working: %.1f MB read from the cluster so far", float64(p.read.Load())/1e6)
 			if terminal {
 				fmt.Fprint(out, wipe, line)
-				next = time.After(patience / 5)
+				next = time.After(progressDelay / 5)
 			} else {
 				fmt.Fprintln(out, line)
 			}

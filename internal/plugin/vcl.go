@@ -208,6 +208,6 @@ func (r *vclReport) print(p *page) {
 		fmt.Fprintf(p, "\n# ---- %s ----\n%s\n", name, strings.TrimRight(r.Files[name], "\n"))
 	}
 	for _, note := range r.Notes {
-		p.asides.WriteString(printable(note) + "\n")
+		p.stderr.WriteString(printable(note) + "\n")
 	}
 }

@@ -124,8 +124,8 @@ const (
 	deviceMissing
 )
 
-// verdict is the first rule that a node breaks. It holds no text, since most are never read.
-type verdict struct {
+// violation is the first rule that a node breaks. It holds no text, since most are never read.
+type violation struct {
 	rule   rule
 	taint  corev1.Taint
 	device corev1.ResourceName
@@ -133,36 +133,36 @@ type verdict struct {
 
 var cordon = corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}
 
-func (m Matcher) check(node *corev1.Node) verdict {
+func (m Matcher) check(node *corev1.Node) violation {
 	c := &m.constraints
 	if c.NodeName != "" && c.NodeName != node.Name {
-		return verdict{rule: otherName}
+		return violation{rule: otherName}
 	}
 	for key, value := range c.NodeSelector {
 		if !hasLabel(node, key, value) {
-			return verdict{rule: selectorUnmet}
+			return violation{rule: selectorUnmet}
 		}
 	}
 	if m.affinity != nil {
 		// As in the scheduler, a term that does not parse matches no node.
 		if matches, _ := m.affinity.Match(node); !matches {
-			return verdict{rule: affinityUnmet}
+			return violation{rule: affinityUnmet}
 		}
 	}
 	if node.Spec.Unschedulable && !m.tolerates(&cordon) {
-		return verdict{rule: cordoned}
+		return violation{rule: cordoned}
 	}
 	for i := range node.Spec.Taints {
 		if taint := &node.Spec.Taints[i]; taint.Effect != corev1.TaintEffectPreferNoSchedule && !m.tolerates(taint) {
-			return verdict{rule: tainted, taint: *taint}
+			return violation{rule: tainted, taint: *taint}
 		}
 	}
 	for _, device := range c.Devices {
 		if count := node.Status.Allocatable[device]; count.IsZero() {
-			return verdict{rule: deviceMissing, device: device}
+			return violation{rule: deviceMissing, device: device}
 		}
 	}
-	return verdict{}
+	return violation{}
 }
 
 func (m Matcher) tolerates(taint *corev1.Taint) bool {

@@ -82,11 +82,11 @@ func Mode(balancing v1alpha1.ZoneBalancing) v1alpha1.ZoneBalancingType {
 
 func equal(reason string) Weights { return Weights{Local: 1, Remote: 1, Reason: reason} }
 
-// census counts backends as seen from one zone. It leaves out those that have no zone.
-type census struct{ local, remote, remoteZones int }
+// backendCounts counts backends as seen from one zone. It leaves out those that have no zone.
+type backendCounts struct{ local, remote, remoteZones int }
 
-func count(backends map[string]int, own string) census {
-	c := census{local: backends[own]}
+func count(backends map[string]int, own string) backendCounts {
+	c := backendCounts{local: backends[own]}
 	for zone, n := range backends {
 		if zone != own && zone != "" && n > 0 {
 			c.remote += n
@@ -96,21 +96,21 @@ func count(backends map[string]int, own string) census {
 	return c
 }
 
-func (c census) String() string {
+func (c backendCounts) String() string {
 	if c.remote == 0 {
 		return "no other zone has a backend"
 	}
 	return fmt.Sprintf("this zone has %d of the backends and the others average %.3g", c.local, float64(c.remote)/float64(c.remoteZones))
 }
 
-func auto(c census) Weights {
+func auto(c backendCounts) Weights {
 	if c.remote == 0 || c.local == 0 {
 		return equal(c.String())
 	}
 	return Weights{Local: round(float64(autoLocal*c.local*c.remoteZones) / float64(c.remote)), Remote: 1, Reason: c.String()}
 }
 
-func byThreshold(thresholds []v1alpha1.Threshold, c census) Weights {
+func byThreshold(thresholds []v1alpha1.Threshold, c backendCounts) Weights {
 	if len(thresholds) == 0 {
 		return equal("no thresholds are set")
 	}

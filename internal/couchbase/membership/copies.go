@@ -44,9 +44,9 @@ func (d *decision) lastCopiesOn(down members) (count int) {
 	return count
 }
 
-// hasHoles reports whether a failover has left a vBucket without a copy in the map. The
+// hasMissingVBuckets reports whether a failover has left a vBucket without a copy in the map. The
 // only one is then on a failed-over member's volume.
-func (s *Server) hasHoles() bool {
+func (s *Server) hasMissingVBuckets() bool {
 	return slices.ContainsFunc(s.Buckets, func(bucket couchbase.Bucket) bool {
 		return slices.ContainsFunc(bucket.VBuckets, func(hosts []string) bool { return hosts[0] == "" })
 	})

@@ -16,30 +16,30 @@ type Plan struct {
 	Steps []Step
 }
 
-// Decide works out the roster and the next steps. It changes nothing in s.
+// Decide works out the members and the next steps. It changes nothing in s.
 func Decide(s Snapshot) Plan {
 	d := &decision{Snapshot: s, revisions: revisions(s.Cluster)}
 	working := *s.Cluster
 	working.Status = *s.Cluster.Status.DeepCopy()
 	d.Cluster, d.status = &working, &working.Status
 	for _, record := range d.status.Members {
-		d.enrol(record)
+		d.track(record)
 	}
 
 	d.observe()
 	state := outcome.Outcome{Reason: ReasonPaused, Message: "spec.paused is set, so the operator changes nothing"}
 	if !d.Cluster.Spec.Paused {
-		d.release()
-		d.planRoster()
+		d.releaseRemoved()
+		d.planMembers()
 		state = d.planSteps()
 	}
 
-	d.storeRoster()
+	d.storeMembers()
 	d.report(state)
 	return Plan{Status: *d.status, Steps: d.steps}
 }
 
-func (d *decision) storeRoster() {
+func (d *decision) storeMembers() {
 	d.status.Members = nil
 	for _, m := range d.members {
 		d.status.Members = append(d.status.Members, m.Member)
@@ -55,7 +55,7 @@ type decision struct {
 	steps     []Step
 }
 
-// member joins a roster entry with what was seen of it.
+// member joins an entry of status.members with what was seen of it.
 type member struct {
 	v1alpha1.Member
 	// node is nil if Couchbase does not list the member, or did not answer.
@@ -68,7 +68,7 @@ type member struct {
 	wasLeaving bool
 }
 
-func (d *decision) enrol(record v1alpha1.Member) *member {
+func (d *decision) track(record v1alpha1.Member) *member {
 	answer, asked := d.Answers[record.Name]
 	m := &member{Member: record, node: d.Server.Node(d.Cluster.Host(record.Name)), wasLeaving: record.Leaving}
 	m.blank = asked && answer.Err == nil && answer.UUID == ""

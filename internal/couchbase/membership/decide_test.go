@@ -23,7 +23,7 @@ func expect[T comparable](t *testing.T, what string, got, want T) {
 	}
 }
 
-// summary leaves out the settings, which follow the roster.
+// summary leaves out the settings, which follow the members.
 func summary(steps []membership.Step) string {
 	var words []string
 	for _, step := range steps {
@@ -39,24 +39,24 @@ func TestCreation(t *testing.T) {
 	s.play()
 	expect(t, "spread of the first decision", s.Cluster.Status.Spread, "3/2/2 1/1")
 	expect(t, "state", s.condition(v1alpha1.ConditionReady).Reason, membership.ReasonCreating)
-	expect(t, "settles", s.settle(), true)
+	expect(t, "becomes Ready", s.playUntilReady(), true)
 	expect(t, "steps", summary(s.taken), "Initialize[0] CreateGroups[] Regroup[0] AddMembers[1 2 3 4 5 6 7 8] Rebalance[]")
 	expect(t, "auto-failover count", s.Server.AutoFailover.MaxCount, 4)
 
 	s = newScene(class("one", 1, v1alpha1.ServiceQuery), class("two", 1, v1alpha1.ServiceIndex), class("three", 1, v1alpha1.ServiceData))
-	s.settle()
-	expect(t, "three classes of size 1", s.roster(), "0a 1b 2c")
+	s.playUntilReady()
+	expect(t, "three classes of size 1", s.members(), "0a 1b 2c")
 	expect(t, "first step", summary(s.taken[:1]), "Initialize[2]")
 }
 
-// Each case disturbs a settled cluster of three, and plays for longer than any wait.
+// Each case disturbs a Ready cluster of three, and plays for longer than any wait.
 func TestCourses(t *testing.T) {
 	const all = "0a 1b 2c"
 	resize := func(s *scene, size int32) { s.Cluster.Spec.Servers[0].Size = size }
 	for _, test := range []struct {
-		name                  string
-		disturb               func(s *scene)
-		steps, roster, reason string
+		name                   string
+		disturb                func(s *scene)
+		steps, members, reason string
 	}{
 		{"nothing", func(*scene) {}, "", all, "Ready"},
 		{"scale down", func(s *scene) { resize(s, 2) }, "Rebalance[2]", "0a 1b", "Ready"},
@@ -106,21 +106,21 @@ func TestCourses(t *testing.T) {
 		}, "", all, "DataLost"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			s := settledScene(3)
+			s := readyScene(3)
 			s.taken = nil
 			test.disturb(s)
 			for range 400 {
 				s.play()
 			}
 			expect(t, "steps", summary(s.taken), test.steps)
-			expect(t, "roster", s.roster(), test.roster)
+			expect(t, "members", s.members(), test.members)
 			expect(t, "state", s.condition(v1alpha1.ConditionReady).Reason, test.reason)
 		})
 	}
 }
 
 func TestStoppedRebalanceIsTriedAgainLessAndLessOften(t *testing.T) {
-	s := settledScene(3)
+	s := readyScene(3)
 	s.Cluster.Spec.Servers[0].Size = 2
 	var seconds []int
 	for second := range 700 {
@@ -135,11 +135,11 @@ func TestStoppedRebalanceIsTriedAgainLessAndLessOften(t *testing.T) {
 
 // A rebalance left in status would keep the new members' pods unready.
 func TestRebalanceThatHoldsItsLeaversBackCountsAsDone(t *testing.T) {
-	s := settledScene(3)
+	s := readyScene(3)
 	s.Cluster.Spec.Servers[0].Size = 1
 	s.Cluster.Spec.Servers = append(s.Cluster.Spec.Servers, class("query", 1, v1alpha1.ServiceQuery))
 	s.taken = nil
-	s.settle()
+	s.playUntilReady()
 	expect(t, "steps", summary(s.taken), "AddMembers[3] Rebalance[]")
 	expect(t, "rebalance in status", s.Cluster.Status.Rebalance, nil)
 }
@@ -154,7 +154,7 @@ func TestSurvivesZoneLoss(t *testing.T) {
 		{nil, func(*scene) {}, "Redundant", "any one zone"},
 		{nil, func(s *scene) { s.replicas = 0 }, "LosesData", "without a, 1 vBuckets have no live copy (buckets without replicas: orders)"},
 		{nil, func(s *scene) { s.Cluster.Spec.ServerGroups = nil }, "NoServerGroups", "one zone"},
-		{nil, func(s *scene) { s.settle(); s.Server.AutoFailover.Count = 1 }, "TooFewAutoFailovers", "may take only 0"},
+		{nil, func(s *scene) { s.playUntilReady(); s.Server.AutoFailover.Count = 1 }, "TooFewAutoFailovers", "may take only 0"},
 		{[]v1alpha1.ServerClass{class("data", 4, data, "a", "b")}, func(*scene) {}, "LosesQuorum", "without b, 2 of 4"},
 		{[]v1alpha1.ServerClass{class("data", 6, data)}, func(s *scene) { s.Cluster.Spec.Cluster.AutoFailoverMaxCount = 1 }, "TooFewAutoFailovers", "2 members are down"},
 		{[]v1alpha1.ServerClass{class("data", 6, data), class("query", 1, query)}, func(*scene) {}, "LosesService", "without a, no member runs the query service"},
@@ -164,7 +164,7 @@ func TestSurvivesZoneLoss(t *testing.T) {
 		}
 		s := newScene(test.classes...)
 		test.change(s)
-		s.settle()
+		s.playUntilReady()
 		got := s.condition(v1alpha1.ConditionSurvivesZoneLoss)
 		if got.Reason != test.reason || !strings.Contains(got.Message, test.mention) || (got.Status == metav1.ConditionTrue) != (test.reason == "Redundant") {
 			t.Errorf("got %v, want %s mentioning %q", got, test.reason, test.mention)
@@ -199,7 +199,7 @@ func TestWhoseClaim(t *testing.T) {
 		"in another namespace":    {func(c *claim) { c.Namespace = "other" }, false},
 		"with another controller": {func(c *claim) { c.OwnerReferences = []metav1.OwnerReference{{UID: "other", Controller: new(true)}} }, false},
 	} {
-		s := settledScene(1)
+		s := readyScene(1)
 		test.change(s.Claims["db-0000-default"])
 		expect(t, what, membership.OwnsClaim(s.Cluster, s.Claims["db-0000-default"]), test.want)
 	}
@@ -212,12 +212,12 @@ func TestRevisionIsStable(t *testing.T) {
 }
 
 func TestLargestCluster(t *testing.T) {
-	s := settledScene(500)
+	s := readyScene(500)
 	expect(t, "spread", s.Cluster.Status.Spread, "167/167/166")
-	s.Cluster.Spec.Servers[0].Name = "renamed" // for a while the roster is twice as long
+	s.Cluster.Spec.Servers[0].Name = "renamed" // for a while the list of members is twice as long
 	s.play()
 	if status, _ := json.Marshal(s.Cluster.Status); len(status) > 500<<10 {
 		t.Errorf("a status of %d bytes leaves etcd too little room for longer names and the spec", len(status))
 	}
-	expect(t, "settles", s.settle(), true)
+	expect(t, "becomes Ready", s.playUntilReady(), true)
 }

@@ -117,7 +117,7 @@ func OwnsClaim(cluster *v1alpha1.CouchbaseCluster, claim *corev1.PersistentVolum
 	if identity, ok := identityOf(cluster, claim); ok {
 		return hasClaim(&identity, claim.Name)
 	}
-	// Losing the annotation must not cost a member its data. The label and the roster still tell.
+	// Losing the annotation must not cost a member its data. The label and the status still tell.
 	return slices.ContainsFunc(cluster.Status.Members, func(m v1alpha1.Member) bool {
 		return m.Phase != v1alpha1.MemberPending && claim.Labels[v1alpha1.LabelMember] == m.Name && hasClaim(&m.MemberIdentity, claim.Name)
 	})

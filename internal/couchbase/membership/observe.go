@@ -15,7 +15,7 @@ import (
 func (d *decision) observe() {
 	if d.Server != nil {
 		d.status.ClusterID = d.Server.UUID
-		d.enrolForgotten()
+		d.trackUnrecordedNodes()
 	}
 	for _, m := range d.members {
 		d.observeMember(m)
@@ -29,14 +29,14 @@ func (d *decision) observe() {
 	}
 }
 
-// enrolForgotten adds the nodes that have a name of ours but neither a pod nor a claim, as
+// trackUnrecordedNodes adds the nodes that have a name of ours but neither a pod nor a claim, as
 // members without volumes do when the resource is created again.
-func (d *decision) enrolForgotten() {
+func (d *decision) trackUnrecordedNodes() {
 	for _, node := range d.Server.Pool.Nodes {
 		name, _, _ := strings.Cut(node.Host(), ".")
 		index, ours := memberIndex(d.Cluster, name)
 		if ours && node.Host() == d.Cluster.Host(name) && d.members.named(name) == nil {
-			d.enrol(v1alpha1.Member{MemberIdentity: v1alpha1.MemberIdentity{Name: name}, Phase: v1alpha1.MemberJoining})
+			d.track(v1alpha1.Member{MemberIdentity: v1alpha1.MemberIdentity{Name: name}, Phase: v1alpha1.MemberJoining})
 			d.status.NextIndex = max(d.status.NextIndex, index+1)
 		}
 	}
@@ -91,7 +91,7 @@ func healthOf(m *member) v1alpha1.MemberHealth {
 
 func (d *decision) observeRebalance() {
 	last := cmp.Or(d.status.Rebalance, &v1alpha1.RebalanceStatus{})
-	// One that was stopped leaves no error, so only its leavers show that it did not finish.
+	// One that was stopped leaves no error, so only the members that it should have ejected show that it did not finish.
 	unfinished := !d.Server.Pool.Balanced || d.Server.Task.Error != "" ||
 		d.members.some(func(m *member) bool { return m.Leaving && m.listed() && slices.Contains(last.Ejecting, m.Name) })
 	switch {
@@ -105,9 +105,9 @@ func (d *decision) observeRebalance() {
 	}
 }
 
-// release lets go of the members that are certainly out of the cluster. Their pods and claims
-// are deleted once that is stored, and they leave the roster once that is done.
-func (d *decision) release() {
+// releaseRemoved lets go of the members that are certainly out of the cluster. Their pods and claims
+// are deleted once that is stored, and they leave the status once that is done.
+func (d *decision) releaseRemoved() {
 	d.members = slices.DeleteFunc(d.members, func(m *member) bool {
 		pod := d.Pods[m.Name]
 		return m.removed() && (pod == nil || pod.DeletionTimestamp != nil) && d.liveClaims(&m.Member) == 0

@@ -64,7 +64,7 @@ func (s *scene) playSafely(t *rapid.T) {
 	}
 	for _, step := range plan.Steps {
 		if err := s.checkStep(step); err != nil {
-			t.Fatalf("%s, with %s: %v", step, s.roster(), err)
+			t.Fatalf("%s, with %s: %v", step, s.members(), err)
 		}
 	}
 	s.carryOut(plan.Steps)
@@ -110,7 +110,7 @@ func (s *scene) hasLiveCopiesOf(host string) bool {
 
 func TestEditsAndPodLossesEndEvenlySpread(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		s := settledScene(3)
+		s := readyScene(3)
 		for range rapid.IntRange(1, 12).Draw(t, "changes") {
 			if member := s.anyListed(t); rapid.Bool().Draw(t, "loss") && member != "" && s.Cluster.Class(s.member(member).Class) != nil {
 				s.losePod(member)
@@ -121,8 +121,8 @@ func TestEditsAndPodLossesEndEvenlySpread(t *testing.T) {
 				s.playSafely(t)
 			}
 		}
-		if !s.settle() {
-			t.Fatalf("stuck at %s: %v", s.roster(), s.condition(v1alpha1.ConditionReady))
+		if !s.playUntilReady() {
+			t.Fatalf("stuck at %s: %v", s.members(), s.condition(v1alpha1.ConditionReady))
 		}
 
 		expected := 0
@@ -153,7 +153,7 @@ func TestNoDisasterLeadsToAnUnsafeStep(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		s := newScene(class("data", rapid.Int32Range(3, 7).Draw(t, "size"), v1alpha1.ServiceData))
 		s.replicas = rapid.IntRange(0, 1).Draw(t, "replicas")
-		s.settle()
+		s.playUntilReady()
 		for range 25 {
 			switch member, event := s.anyListed(t), rapid.IntRange(0, 9).Draw(t, "event"); {
 			case member == "" || event == 0:

@@ -64,8 +64,8 @@ func IsRoutine(reason string) bool {
 	return false
 }
 
-// some joins the first few items and counts the rest, which keeps messages short.
-func some(items []string, separator string) string {
+// joinFirst joins the first few items and counts the rest, which keeps messages short.
+func joinFirst(items []string, separator string) string {
 	const shown = 5
 	if len(items) <= shown {
 		return strings.Join(items, separator)

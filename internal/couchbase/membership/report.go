@@ -14,12 +14,12 @@ import (
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
 )
 
-// gravestFirst ranks the reasons for which members wait. The gravest names the cluster's state.
-var gravestFirst = []string{
+// reasonsBySeverity ranks the reasons for which members wait. The most severe names the cluster's state.
+var reasonsBySeverity = []string{
 	ReasonZoneLost, ReasonMembersDown, ReasonNoUsableNode, ReasonUnschedulable, ReasonRecovering, ReasonReplacing, ReasonScaling,
 }
 
-// report fills in what users read. A state without a reason is summed up from the members.
+// report fills in what users read. A state without a reason is summarized from the members.
 func (d *decision) report(state outcome.Outcome) {
 	status := d.status
 	status.ObservedGeneration, status.Classes = d.Cluster.Generation, d.Grid()
@@ -40,7 +40,7 @@ func (d *decision) report(state outcome.Outcome) {
 
 	waits := d.rankedWaits()
 	if state.Reason == "" {
-		state = d.sumUp(waits)
+		state = d.summarize(waits)
 	}
 	if stalled := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionStalled); stalled != nil && (IsRoutine(state.Reason) || state.Reason == ReasonUnreachable) {
 		state = outcome.Outcome{Reason: stalled.Reason, Message: stalled.Message}
@@ -51,17 +51,17 @@ func (d *decision) report(state outcome.Outcome) {
 	d.set(v1alpha1.ConditionSurvivesZoneLoss, d.survivesZoneLoss(), ReasonRedundant)
 }
 
-// set makes a condition true if the finding has the good reason.
-func (d *decision) set(kind string, finding outcome.Outcome, good string) {
+// set makes a condition true if the outcome has the reason trueReason.
+func (d *decision) set(kind string, state outcome.Outcome, trueReason string) {
 	status := metav1.ConditionFalse
-	switch finding.Reason {
-	case good:
+	switch state.Reason {
+	case trueReason:
 		status = metav1.ConditionTrue
 	case ReasonNotFormed:
 		status = metav1.ConditionUnknown
 	}
 	meta.SetStatusCondition(&d.status.Conditions, metav1.Condition{
-		Type: kind, Status: status, Reason: finding.Reason, Message: finding.Message,
+		Type: kind, Status: status, Reason: state.Reason, Message: state.Message,
 		ObservedGeneration: d.Cluster.Generation, LastTransitionTime: metav1.NewTime(d.Now).Rfc3339Copy(),
 	})
 }
@@ -69,14 +69,14 @@ func (d *decision) set(kind string, finding outcome.Outcome, good string) {
 func (d *decision) rankedWaits() []Wait {
 	waits := d.Pending()
 	slices.SortStableFunc(waits, func(a, b Wait) int {
-		return slices.Index(gravestFirst, a.Reason) - slices.Index(gravestFirst, b.Reason)
+		return slices.Index(reasonsBySeverity, a.Reason) - slices.Index(reasonsBySeverity, b.Reason)
 	})
 	return waits
 }
 
-// pendingText describes the waits of the roster as it stands in the middle of a decision.
+// pendingText describes what the members wait for in the middle of a decision.
 func (d *decision) pendingText() string {
-	d.storeRoster()
+	d.storeMembers()
 	return describe(d.rankedWaits())
 }
 
@@ -91,16 +91,16 @@ func describe(waits []Wait) string {
 		names[wait.Message] = append(names[wait.Message], wait.Member)
 	}
 	for _, message := range messages {
-		subject := some(names[message], ", ")
+		subject := joinFirst(names[message], ", ")
 		if len(names[message]) > 1 {
 			subject = "each of " + subject
 		}
 		sentences = append(sentences, subject+" "+message)
 	}
-	return some(sentences, "; ")
+	return joinFirst(sentences, "; ")
 }
 
-func (d *decision) sumUp(waits []Wait) outcome.Outcome {
+func (d *decision) summarize(waits []Wait) outcome.Outcome {
 	switch {
 	case len(waits) > 0:
 		state := outcome.Outcome{Reason: waits[0].Reason, Message: describe(waits)}
@@ -130,16 +130,16 @@ func scheduled(waits []Wait) outcome.Outcome {
 // members, without which the survivors could not form the cluster again.
 func (d *decision) durable() outcome.Outcome {
 	present := d.members.where(func(m *member) bool { return !m.removed() && m.Class != "" })
-	bare := present.where(func(m *member) bool { return len(m.Volumes) == 0 })
+	ephemeral := present.where(func(m *member) bool { return len(m.Volumes) == 0 })
 	classes := map[string]bool{}
-	for _, m := range bare {
+	for _, m := range ephemeral {
 		classes[m.Class] = true
 	}
-	names := some(slices.Sorted(maps.Keys(classes)), ", ")
+	names := joinFirst(slices.Sorted(maps.Keys(classes)), ", ")
 	switch {
-	case bare.some(func(m *member) bool { return !slices.Equal(m.Services, []v1alpha1.Service{v1alpha1.ServiceQuery}) }):
+	case ephemeral.some(func(m *member) bool { return !slices.Equal(m.Services, []v1alpha1.Service{v1alpha1.ServiceQuery}) }):
 		return *newOutcome(ReasonNoVolumes, "the data is not durable: members of %s have no volumes, so what they hold goes with their pods", names)
-	case 2*len(bare) >= len(present):
+	case 2*len(ephemeral) >= len(present):
 		return *newOutcome(ReasonNoVolumes, "the data is not durable: members of %s have no volumes, and the others are no majority", names)
 	}
 	return outcome.Outcome{Reason: ReasonOnVolumes, Message: "the data and a majority of the members are on volumes"}
@@ -165,7 +165,7 @@ func (d *decision) survivesZoneLoss() outcome.Outcome {
 	}
 	switch {
 	case len(problems) > 0:
-		return outcome.Outcome{Reason: reason, Message: some(problems, "; ")}
+		return outcome.Outcome{Reason: reason, Message: joinFirst(problems, "; ")}
 	case d.status.Redundancy == nil:
 		return outcome.Outcome{Reason: ReasonNotFormed, Message: "the placement keeps a majority without any one zone, but Couchbase has not been read yet"}
 	}

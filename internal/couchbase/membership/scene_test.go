@@ -62,11 +62,11 @@ func newScene(classes ...v1alpha1.ServerClass) *scene {
 	return s
 }
 
-// settledScene has a Ready cluster of data members. The member i is in the zone a, b or c in
+// readyScene has a Ready cluster of data members. The member i is in the zone a, b or c in
 // turn, and shares a vBucket with the next.
-func settledScene(size int32) *scene {
+func readyScene(size int32) *scene {
 	s := newScene(class("data", size, v1alpha1.ServiceData))
-	s.settle()
+	s.playUntilReady()
 	return s
 }
 
@@ -99,8 +99,8 @@ func (s *scene) decide() []membership.Step {
 	return plan.Steps
 }
 
-// settle plays until the cluster is Ready, and reports whether it came to that.
-func (s *scene) settle() bool {
+// playUntilReady plays until the cluster is Ready, and reports whether it came to that.
+func (s *scene) playUntilReady() bool {
 	for range 400 {
 		if s.play(); s.condition(v1alpha1.ConditionReady).Status == metav1.ConditionTrue {
 			return true
@@ -249,8 +249,8 @@ func (s *scene) withoutReplicas() {
 	s.rebalance(nil)
 }
 
-// roster sums the members up, with their zones, as in "0a 1b:leaving 2c:Pending".
-func (s *scene) roster() string {
+// members sums the members up, with their zones, as in "0a 1b:leaving 2c:Pending".
+func (s *scene) members() string {
 	var words []string
 	for _, m := range s.Cluster.Status.Members {
 		word := m.Name[len(m.Name)-1:] + m.Group

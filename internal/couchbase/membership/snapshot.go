@@ -43,7 +43,7 @@ func NewObjects(cluster *v1alpha1.CouchbaseCluster, pods []*corev1.Pod, claims [
 // Snapshot is all that one decision rests on.
 type Snapshot struct {
 	Objects
-	// Server is nil if no member gave a full account of the cluster.
+	// Server is nil if no Couchbase node returned the cluster's whole status.
 	Server *Server
 	// Answers holds, by name, what the members that were asked said about themselves.
 	Answers map[string]Answer

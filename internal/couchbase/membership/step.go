@@ -42,7 +42,7 @@ type Step struct {
 
 // String says what the step does, and why.
 func (s Step) String() string {
-	members := some(s.Members, ", ")
+	members := joinFirst(s.Members, ", ")
 	switch s.Action {
 	case Initialize:
 		return "initialise a new cluster on " + members

@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// startPatience is how long a rebalance waits for a pod, so that one serves a whole change.
-	startPatience = 5 * time.Minute
-	maxRetryDelay = 5 * time.Minute
+	// podStartTimeout is how long a rebalance waits for a pod, so that one serves a whole change.
+	podStartTimeout = 5 * time.Minute
+	maxRetryDelay   = 5 * time.Minute
 )
 
 // inProgress is the state of a cluster whose members' own states say what is going on.
@@ -27,9 +27,9 @@ var inProgress = &outcome.Outcome{}
 func (d *decision) planSteps() outcome.Outcome {
 	for _, stage := range []func() *outcome.Outcome{
 		d.initialize,
-		d.awaitControl,
-		d.dropLeavers,
-		d.arrangeGroups,
+		d.waitForStableCluster,
+		d.removeLeavingMembers,
+		d.syncServerGroups,
 		d.recoverMembers,
 		d.addMembers,
 		d.rebalance,
@@ -41,7 +41,7 @@ func (d *decision) planSteps() outcome.Outcome {
 	return outcome.Outcome{}
 }
 
-func (d *decision) take(step Step) *outcome.Outcome {
+func (d *decision) addStep(step Step) *outcome.Outcome {
 	d.steps = append(d.steps, step)
 	return inProgress
 }
@@ -57,9 +57,9 @@ func (d *decision) initialize() *outcome.Outcome {
 	}) {
 		return d.whyUnreachable()
 	}
-	if veterans := present.where(func(m *member) bool { return m.Phase == v1alpha1.MemberActive }); len(veterans) > 0 {
+	if initialized := present.where(func(m *member) bool { return m.Phase == v1alpha1.MemberActive }); len(initialized) > 0 {
 		return newOutcome(ReasonDataLost, "the claims of %s once held a cluster, but their servers came up blank: restore the volumes, or delete the claims and pods to start afresh",
-			some(veterans.names(), ", "))
+			joinFirst(initialized.names(), ", "))
 	}
 	seeds := present.where(func(m *member) bool { return m.wanted() && m.blank && m.Runs(v1alpha1.ServiceData) })
 	if len(seeds) == 0 {
@@ -68,11 +68,11 @@ func (d *decision) initialize() *outcome.Outcome {
 	// A request whose reply was lost may still be at work, so the same member is asked again.
 	seed := seeds[max(0, slices.IndexFunc(seeds, func(m *member) bool { return m.Phase == v1alpha1.MemberJoining }))]
 	seed.Phase = v1alpha1.MemberJoining
-	return d.take(Step{Action: Initialize, Members: []string{seed.Name}, Settings: d.settings()})
+	return d.addStep(Step{Action: Initialize, Members: []string{seed.Name}, Settings: d.settings()})
 }
 
-// awaitControl waits until Couchbase can be read and is not changing by itself.
-func (d *decision) awaitControl() *outcome.Outcome {
+// waitForStableCluster waits until Couchbase can be read and is not changing by itself.
+func (d *decision) waitForStableCluster() *outcome.Outcome {
 	switch {
 	case d.Server == nil:
 		return d.whyUnreachable()
@@ -97,12 +97,12 @@ func (d *decision) whyUnreachable() *outcome.Outcome {
 		case errors.Is(answer.Err, couchbase.ErrUnauthorized):
 			return newOutcome(ReasonCredentialsRejected, "%s refuses the username and password in Secret %s", m.Name, d.Cluster.AdminSecret())
 		case answer.UUID != "" && d.status.ClusterID != "" && answer.UUID != d.status.ClusterID && !m.removed():
-			return foreign(m)
+			return inOtherCluster(m)
 		}
 	}
 	for _, m := range d.members {
 		if err := d.Answers[m.Name].Err; err != nil {
-			return newOutcome(ReasonUnreachable, "no member gives an account of the cluster; %s: %v", m.Name, err)
+			return newOutcome(ReasonUnreachable, "no Couchbase node returned the cluster's status; %s: %v", m.Name, err)
 		}
 	}
 	if d.status.ClusterID == "" {
@@ -111,36 +111,36 @@ func (d *decision) whyUnreachable() *outcome.Outcome {
 	return newOutcome(ReasonUnreachable, "no member can be asked about the cluster: %s", cmp.Or(d.pendingText(), "the credentials cannot be read"))
 }
 
-func foreign(m *member) *outcome.Outcome {
+func inOtherCluster(m *member) *outcome.Outcome {
 	return newOutcome(ReasonUnknownNode, "%s belongs to another Couchbase cluster, and joining would erase it: delete its claims and its pod", m.Name)
 }
 
-// expendable reports whether a member's own copy of the data may be given up without a
+// canDiscardData reports whether a member's own copy of the data may be given up without a
 // rebalance: not while it may be the only one, unless it is gone anyway.
-func (d *decision) expendable(m *member) bool {
-	return m.Leaving && (m.Lost || m.Phase != v1alpha1.MemberActive || !d.Server.hasHoles())
+func (d *decision) canDiscardData(m *member) bool {
+	return m.Leaving && (m.Lost || m.Phase != v1alpha1.MemberActive || !d.Server.hasMissingVBuckets())
 }
 
-// dropLeavers takes out the leavers that a rebalance cannot: those that are down or only added.
-func (d *decision) dropLeavers() *outcome.Outcome {
-	if idle := d.members.where(func(m *member) bool { return m.is(couchbase.Added) && d.expendable(m) }); len(idle) > 0 {
-		return d.take(Step{Action: Eject, Members: idle.names()})
+// removeLeavingMembers takes out the leaving members that a rebalance cannot: those that are down or only added.
+func (d *decision) removeLeavingMembers() *outcome.Outcome {
+	if idle := d.members.where(func(m *member) bool { return m.is(couchbase.Added) && d.canDiscardData(m) }); len(idle) > 0 {
+		return d.addStep(Step{Action: Eject, Members: idle.names()})
 	}
 	down := d.members.where(func(m *member) bool {
-		return m.Leaving && m.is(couchbase.Active) && m.node.Status == couchbase.Unhealthy && (m.Lost || d.longDown(m))
+		return m.Leaving && m.is(couchbase.Active) && m.node.Status == couchbase.Unhealthy && (m.Lost || d.downPastFailoverTimeout(m))
 	})
 	if len(down) == 0 {
 		return nil
 	}
 	if count := d.lastCopiesOn(down); count > 0 {
 		return newOutcome(ReasonDataAtRisk, "failing over %s would lose %d vBuckets that have no live copy: bring the members back, or accept the loss with a hard failover in Couchbase",
-			some(down.names(), ", "), count)
+			joinFirst(down.names(), ", "), count)
 	}
-	return d.take(Step{Action: FailOver, Members: down.names()})
+	return d.addStep(Step{Action: FailOver, Members: down.names()})
 }
 
-// arrangeGroups gives Couchbase the members' zones as its server groups.
-func (d *decision) arrangeGroups() *outcome.Outcome {
+// syncServerGroups gives Couchbase the members' zones as its server groups.
+func (d *decision) syncServerGroups() *outcome.Outcome {
 	grouped := d.members.where(func(m *member) bool { return m.Group != "" && !m.removed() })
 	var missing []string
 	for _, m := range grouped {
@@ -149,10 +149,10 @@ func (d *decision) arrangeGroups() *outcome.Outcome {
 		}
 	}
 	if len(missing) > 0 {
-		return d.take(Step{Action: CreateGroups, Groups: missing})
+		return d.addStep(Step{Action: CreateGroups, Groups: missing})
 	}
-	if astray := grouped.where(func(m *member) bool { return m.listed() && m.node.ServerGroup != m.Group }); len(astray) > 0 {
-		return d.take(Step{Action: Regroup, Members: astray.names()})
+	if inWrongGroup := grouped.where(func(m *member) bool { return m.listed() && m.node.ServerGroup != m.Group }); len(inWrongGroup) > 0 {
+		return d.addStep(Step{Action: Regroup, Members: inWrongGroup.names()})
 	}
 	return nil
 }
@@ -160,7 +160,7 @@ func (d *decision) arrangeGroups() *outcome.Outcome {
 // recoverMembers waits for members that are down, and takes the failed-over ones back before
 // anything is added: a rebalance would eject them, and a new node would rule out delta recovery.
 func (d *decision) recoverMembers() *outcome.Outcome {
-	if down := d.members.where(d.holdsUpRebalance); len(down) > 0 {
+	if down := d.members.where(d.blocksRebalance); len(down) > 0 {
 		replaced := d.replaced()
 		if down.some(func(m *member) bool { return !m.Leaving && !replaced[m.Name] }) {
 			return inProgress
@@ -169,7 +169,7 @@ func (d *decision) recoverMembers() *outcome.Outcome {
 	}
 
 	returning := map[couchbase.Recovery][]string{}
-	for _, m := range d.members.where(func(m *member) bool { return m.is(couchbase.FailedOver) && !d.expendable(m) }) {
+	for _, m := range d.members.where(func(m *member) bool { return m.is(couchbase.FailedOver) && !d.canDiscardData(m) }) {
 		recovery := couchbase.FullRecovery
 		if m.Runs(v1alpha1.ServiceData) || m.Runs(v1alpha1.ServiceIndex) {
 			recovery = couchbase.DeltaRecovery
@@ -178,7 +178,7 @@ func (d *decision) recoverMembers() *outcome.Outcome {
 	}
 	for _, recovery := range []couchbase.Recovery{couchbase.DeltaRecovery, couchbase.FullRecovery} {
 		if names := returning[recovery]; len(names) > 0 {
-			d.take(Step{Action: Recover, Members: names, Recovery: recovery})
+			d.addStep(Step{Action: Recover, Members: names, Recovery: recovery})
 		}
 	}
 	if len(returning) > 0 {
@@ -190,15 +190,15 @@ func (d *decision) recoverMembers() *outcome.Outcome {
 		return nil
 	}
 	step := Step{Action: Rebalance}
-	if !d.Server.hasHoles() { // full recovery erases what may be the only copy
+	if !d.Server.hasMissingVBuckets() { // full recovery erases what may be the only copy
 		step.FullIfRefused = recovering.where(func(m *member) bool { return m.node.Recovery == couchbase.DeltaRecovery }).names()
 	}
 	return d.startRebalance(step)
 }
 
-// holdsUpRebalance reports whether a rebalance would fail on the member, or eject it wrongly.
-func (d *decision) holdsUpRebalance(m *member) bool {
-	return m.listed() && !m.up && (!m.is(couchbase.FailedOver) || !d.expendable(m))
+// blocksRebalance reports whether a rebalance would fail on the member, or eject it wrongly.
+func (d *decision) blocksRebalance(m *member) bool {
+	return m.listed() && !m.up && (!m.is(couchbase.FailedOver) || !d.canDiscardData(m))
 }
 
 func (d *decision) addMembers() *outcome.Outcome {
@@ -209,49 +209,49 @@ func (d *decision) addMembers() *outcome.Outcome {
 	for _, m := range ready {
 		m.Phase = v1alpha1.MemberJoining
 	}
-	return d.take(Step{Action: AddMembers, Members: ready.names()})
+	return d.addStep(Step{Action: AddMembers, Members: ready.names()})
 }
 
 // rebalance finishes a change once all of it is in place, or all that will be in good time.
 func (d *decision) rebalance() *outcome.Outcome {
 	expected := d.members.where((*member).expected)
-	var hindrance *outcome.Outcome
+	var blocker *outcome.Outcome
 	for _, m := range expected {
 		if uuid := d.Answers[m.Name].UUID; uuid != "" && uuid != d.status.ClusterID {
-			hindrance = foreign(m)
+			blocker = inOtherCluster(m)
 		}
 	}
-	down := d.members.where(d.holdsUpRebalance)
+	down := d.members.where(d.blocksRebalance)
 	if stranded := down.where(func(m *member) bool { return m.Leaving && m.is(couchbase.FailedOver) }); len(stranded) > 0 {
 		return newOutcome(ReasonDataAtRisk, "a failover left vBuckets with no copy except on %s: bring the members back, or accept the loss with a rebalance in Couchbase",
-			some(stranded.names(), ", "))
+			joinFirst(stranded.names(), ", "))
 	}
-	if len(down) > 0 || expected.some(d.dueSoon) {
-		return cmp.Or(hindrance, inProgress)
+	if len(down) > 0 || expected.some(d.startingSoon) {
+		return cmp.Or(blocker, inProgress)
 	}
 
-	leavers := d.members.where(func(m *member) bool { return m.Leaving && m.is(couchbase.Active) })
-	if hindrance = cmp.Or(hindrance, d.tooFewForReplicas(leavers)); hindrance != nil || len(expected) > 0 {
-		leavers = nil // nobody leaves before those who are to carry the load are in
+	leaving := d.members.where(func(m *member) bool { return m.Leaving && m.is(couchbase.Active) })
+	if blocker = cmp.Or(blocker, d.tooFewForReplicas(leaving)); blocker != nil || len(expected) > 0 {
+		leaving = nil // nobody leaves before those who are to carry the load are in
 	}
-	if len(leavers) == 0 && !d.unbalanced() {
-		return hindrance
+	if len(leaving) == 0 && !d.unbalanced() {
+		return blocker
 	}
-	return d.startRebalance(Step{Action: Rebalance, Members: leavers.names()})
+	return d.startRebalance(Step{Action: Rebalance, Members: leaving.names()})
 }
 
-// dueSoon reports whether a member that is yet to be added is worth waiting for.
-func (d *decision) dueSoon(m *member) bool {
+// startingSoon reports whether a member that is yet to be added is worth waiting for.
+func (d *decision) startingSoon(m *member) bool {
 	pod := d.Pods[m.Name]
-	return d.whyNoNode(&m.Member) == "" && (pod == nil || d.Now.Sub(pod.CreationTimestamp.Time) < startPatience)
+	return d.whyNoNode(&m.Member) == "" && (pod == nil || d.Now.Sub(pod.CreationTimestamp.Time) < podStartTimeout)
 }
 
 // tooFewForReplicas keeps a scale-down from quietly taking a bucket's replicas away.
-func (d *decision) tooFewForReplicas(leavers members) *outcome.Outcome {
+func (d *decision) tooFewForReplicas(leaving members) *outcome.Outcome {
 	data := d.members.where(func(m *member) bool { return m.Runs(v1alpha1.ServiceData) })
 	before, after := data.where(func(m *member) bool { return m.is(couchbase.Active) }), data.where((*member).wanted)
 	replaced := d.replaced()
-	if len(after) >= len(before) || !leavers.some(func(m *member) bool { return m.Runs(v1alpha1.ServiceData) && !replaced[m.Name] }) {
+	if len(after) >= len(before) || !leaving.some(func(m *member) bool { return m.Runs(v1alpha1.ServiceData) && !replaced[m.Name] }) {
 		return nil
 	}
 	for _, bucket := range d.Server.Buckets {
@@ -273,7 +273,7 @@ func (d *decision) startRebalance(step Step) *outcome.Outcome {
 	for _, node := range d.Server.Pool.Nodes {
 		ours := d.members.some(func(m *member) bool { return m.listed() && m.node.OTPNode == node.OTPNode })
 		if !ours && (node.Membership != couchbase.Active || node.Status != couchbase.Healthy) {
-			return newOutcome(ReasonUnknownNode, "%.300s is not the operator's and is not active and healthy, so a rebalance would fail or change it: settle it in Couchbase", node.Host())
+			return newOutcome(ReasonUnknownNode, "%.300s is not the operator's and is not active and healthy, so a rebalance would fail or change it: remove or recover that node in Couchbase", node.Host())
 		}
 	}
 
@@ -286,6 +286,6 @@ func (d *decision) startRebalance(step Step) *outcome.Outcome {
 		}
 	}
 	d.status.Rebalance = &v1alpha1.RebalanceStatus{Ejecting: step.Members, Attempts: last.Attempts + 1, LastAttempt: new(metav1.NewTime(d.Now).Rfc3339Copy())}
-	d.take(step)
+	d.addStep(step)
 	return newOutcome(ReasonRebalancing, "a rebalance is starting")
 }

@@ -23,7 +23,7 @@ type ZoneLoss struct {
 	// Assumed says that Couchbase has not been read, so that only the placement was judged.
 	Assumed bool `json:"assumed,omitempty"`
 	// Problems is empty if Couchbase would fail the zone over by itself and go on serving
-	// everything. The gravest comes first.
+	// everything. The most severe comes first.
 	Problems []outcome.Outcome `json:"problems,omitempty"`
 }
 
@@ -76,7 +76,7 @@ func (o Objects) without(zone string, within func(*v1alpha1.Member) bool) ZoneLo
 		if loss.LostVBuckets = soleCopies(redundancy, loss.Members, groups); loss.LostVBuckets > 0 {
 			cause := ""
 			if len(redundancy.UnreplicatedBuckets) > 0 {
-				cause = " (buckets without replicas: " + some(redundancy.UnreplicatedBuckets, ", ") + ")"
+				cause = " (buckets without replicas: " + joinFirst(redundancy.UnreplicatedBuckets, ", ") + ")"
 			}
 			add(newOutcome(ReasonLosesData, "without %s, %d vBuckets have no live copy%s", zone, loss.LostVBuckets, cause))
 		}

@@ -31,8 +31,8 @@ func ReadCounters(ctx context.Context, workdir string, visit func(Counter), glob
 		args = append(args, "-f", glob)
 	}
 	varnishstat := exec.CommandContext(ctx, "varnishstat", args...)
-	var complaint strings.Builder
-	varnishstat.Stderr = &complaint
+	var stderr strings.Builder
+	varnishstat.Stderr = &stderr
 	out, err := varnishstat.StdoutPipe()
 	if err != nil {
 		return err
@@ -44,7 +44,7 @@ func ReadCounters(ctx context.Context, workdir string, visit func(Counter), glob
 	decodeErr := decodeCounters(json.NewDecoder(out), visit)
 	_, _ = io.Copy(io.Discard, out) // lets the program end; Wait reports what matters
 	if err := varnishstat.Wait(); err != nil {
-		return fmt.Errorf("varnishstat: %w: %s", err, strings.TrimSpace(complaint.String()))
+		return fmt.Errorf("varnishstat: %w: %s", err, strings.TrimSpace(stderr.String()))
 	}
 	return decodeErr
 }

@@ -45,12 +45,12 @@ var (
 )
 
 type agent struct {
-	config          Config
-	traffic, chores *controller.Runner
-	inputs          *inputs
-	metrics         *metrics
-	reporter        *reporter
-	purger          *purger
+	config              Config
+	traffic, background *controller.Runner
+	inputs              *inputs
+	metrics             *metrics
+	reporter            *reporter
+	purger              *purger
 	// status is what the HTTP handlers know of varnishd.
 	status atomic.Pointer[status]
 
@@ -89,12 +89,12 @@ func Run(ctx context.Context, config Config) error {
 	a := &agent{config: config, metrics: newMetrics(), varnishd: &varnishd{config: config}}
 	a.status.Store(&status{unready: "starting"})
 	a.traffic = controller.NewRunner(controller.Config{Name: "traffic", Workers: 1, MaxBackoff: time.Second, Sync: a.syncTraffic})
-	a.chores = controller.NewRunner(controller.Config{Name: "chores", Workers: 2, MaxBackoff: 10 * time.Second, Sync: a.syncChore})
+	a.background = controller.NewRunner(controller.Config{Name: "background", Workers: 2, MaxBackoff: 10 * time.Second, Sync: a.syncBackground})
 	a.inputs = newInputs(ctx, config, api, &running, func(delay time.Duration) { a.traffic.EnqueueAfter(followKey, delay) })
-	a.reporter = newReporter(ctx, config, api, a.inputs, func(delay time.Duration) { a.chores.EnqueueAfter(reportKey, delay) })
+	a.reporter = newReporter(ctx, config, api, a.inputs, func(delay time.Duration) { a.background.EnqueueAfter(reportKey, delay) })
 	a.purger = &purger{config: config, inputs: a.inputs, metrics: a.metrics, running: &running}
 	a.inputs.cluster.OnChange(ctx, func(_, vc *v1alpha1.VarnishCluster) {
-		a.chores.Enqueue(purgeKey)
+		a.background.Enqueue(purgeKey)
 		if vc != nil && config.SetLogging != nil {
 			config.SetLogging(vc.Spec.LogLevel, vc.Spec.LogFormat)
 		}
@@ -106,7 +106,7 @@ func Run(ctx context.Context, config Config) error {
 
 	// Neither runner waits for the caches: varnishd is looked after while the API server is away.
 	a.inputs.start()
-	running.Go(func() { a.chores.Run(ctx, func() {}) })
+	running.Go(func() { a.background.Run(ctx, func() {}) })
 	a.traffic.Run(ctx, func() { a.traffic.Enqueue(checkKey) })
 	a.varnishd.disconnect()
 	return nil
@@ -120,7 +120,7 @@ func (a *agent) syncTraffic(ctx context.Context, key cache.ObjectName) error {
 	return a.follow(ctx)
 }
 
-func (a *agent) syncChore(ctx context.Context, key cache.ObjectName) error {
+func (a *agent) syncBackground(ctx context.Context, key cache.ObjectName) error {
 	if key == purgeKey {
 		return a.purger.sync(ctx)
 	}

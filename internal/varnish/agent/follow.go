@@ -35,7 +35,7 @@ func (a *agent) follow(ctx context.Context) error {
 	defer cancel()
 	err := a.apply(ctx, s)
 	if err != nil {
-		a.lose(ctx, err) // and the check that reconnects calls us again
+		a.connectionLost(ctx, err) // and the check that reconnects calls us again
 	}
 	a.publish(ctx, s)
 	return nil
@@ -99,18 +99,18 @@ func (a *agent) serve(ctx context.Context, r *revision, s *snapshot) error {
 		marks: map[string]admin.Health{}, trusted: map[string]time.Time{}, unused: true,
 	}
 
-	u := needed
+	urgency := normalPriority
 	switch {
 	case a.active == nil:
-		u = vital
+		urgency = highPriority
 	case a.active.Digest == next.Digest && len(a.active.staleProbes) == 0:
 		a.pace.pending = time.Time{}
-		a.adopt(ctx, r)
+		a.recordServed(ctx, r)
 		return nil
 	case r == a.good && a.active.Draining == next.Draining:
-		u = urgencyOf(a.active, rendered, view)
+		urgency = priorityOf(a.active, rendered, view)
 	}
-	if wait := a.pace.wait(u, time.Now()); wait > 0 {
+	if wait := a.pace.wait(urgency, time.Now()); wait > 0 {
 		klog.FromContext(ctx).V(4).Info("Putting a compile off, so that changes merge", "for", wait)
 		a.traffic.EnqueueAfter(followKey, wait)
 		return nil
@@ -127,13 +127,13 @@ func (a *agent) serve(ctx context.Context, r *revision, s *snapshot) error {
 	a.metrics.reloads.WithLabelValues("success").Inc()
 	a.metrics.reloadSeconds.Observe(a.pace.took.Seconds())
 	klog.FromContext(ctx).V(2).Info("Loaded VCL", "vcl", next.Name, "backends", len(next.Declared), "took", a.pace.took, "weights", view.Weights().Reason)
-	a.adopt(ctx, r)
+	a.recordServed(ctx, r)
 	a.traffic.Enqueue(followKey) // for the pods that a start left out
 	return a.varnishd.inspect(ctx)
 }
 
-// adopt records that the active VCL is r's.
-func (a *agent) adopt(ctx context.Context, r *revision) {
+// recordServed records that the active VCL is r's.
+func (a *agent) recordServed(ctx context.Context, r *revision) {
 	r.problem, r.backoff = nil, 0
 	a.good = r
 	a.save(ctx)
@@ -142,7 +142,7 @@ func (a *agent) adopt(ctx context.Context, r *revision) {
 // load compiles a VCL and switches to it.
 func (a *agent) load(ctx context.Context, next *loaded, rendered *vcl.Rendered, view vcl.View) error {
 	v := a.varnishd
-	blame := func(reason string, err error) error {
+	asVCLError := func(reason string, err error) error {
 		if refusal, ok := errors.AsType[*admin.Refusal](err); ok {
 			// Each attempt has another name, which must not make the same error look new.
 			message := regexp.MustCompile(next.Name+`[.\d]*`).ReplaceAllString(refusal.Message, "new")
@@ -154,7 +154,7 @@ func (a *agent) load(ctx context.Context, next *loaded, rendered *vcl.Rendered, 
 		return &problem{reasonReload, err.Error()}
 	}
 	if _, err := v.Do(ctx, "vcl.load", next.Name, filepath.Join(a.config.VCLDir, rendered.Entrypoint)); err != nil {
-		return blame(reasonCompilation, err)
+		return asVCLError(reasonCompilation, err)
 	}
 
 	// Pods have come and gone during the compile.
@@ -169,10 +169,10 @@ func (a *agent) load(ctx context.Context, next *loaded, rendered *vcl.Rendered, 
 		if err := a.prepare(ctx, next, view); err != nil {
 			return err
 		}
-		return blame(reasonReload, use())
+		return asVCLError(reasonReload, use())
 	}
 	if err := use(); err != nil {
-		return blame(reasonReload, err)
+		return asVCLError(reasonReload, err)
 	}
 	// A child starts only if every loaded VCL does, so one that failed before must go first.
 	if err := v.inspect(ctx); err != nil {

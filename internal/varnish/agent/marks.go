@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// probePatience is how long a backend is trusted without a passed probe. It is above
+	// probeGracePeriod is how long a backend is trusted without a passed probe. It is above
 	// varnishd's default probe timeout.
-	probePatience = 3 * time.Second
+	probeGracePeriod = 3 * time.Second
 	// firstProbeWait bounds the wait for a VCL's first healthy backend.
 	firstProbeWait = time.Second
 )
@@ -42,8 +42,8 @@ type loaded struct {
 	unused bool
 }
 
-// lacksAll reports that some backends should serve, and the VCL can reach none of them.
-func (l *loaded) lacksAll(view vcl.View) bool {
+// reachesNoBackend reports that some backends should serve, and the VCL can reach none of them.
+func (l *loaded) reachesNoBackend(view vcl.View) bool {
 	declared := make(map[backends.Endpoint]bool, len(l.Declared))
 	for _, d := range l.Declared {
 		declared[d.Pod] = !slices.Contains(l.staleProbes, d.Name)
@@ -55,7 +55,7 @@ func (l *loaded) lacksAll(view vcl.View) bool {
 // wantedMarks returns the marks other than auto that should follow the known ones.
 func (l *loaded) wantedMarks(view vcl.View, known map[string]admin.Health) map[string]admin.Health {
 	// While all their successors await a compile, the outgoing pods are better than a 503.
-	serving, bridging := view.Serving(), l.lacksAll(view)
+	serving, bridging := view.Serving(), l.reachesNoBackend(view)
 	marks := map[string]admin.Health{}
 	for _, d := range l.Declared {
 		_, trusted := l.trusted[d.Name]
@@ -140,7 +140,7 @@ func (l *loaded) inherit(ctx context.Context, cli *admin.Client, previous *loade
 		if until, ok := previous.trusted[d.Name]; ok && old.ProbeSick && !old.LastProbePassed {
 			l.trusted[d.Name] = until
 		} else if !old.ProbeSick || old.Mark == admin.Healthy {
-			l.trusted[d.Name] = time.Now().Add(probePatience)
+			l.trusted[d.Name] = time.Now().Add(probeGracePeriod)
 		}
 	}
 	return nil
@@ -170,7 +170,7 @@ func (l *loaded) review(ctx context.Context, cli *admin.Client) (stale bool, err
 		case ignoreUnknown(err) != nil:
 			return stale, err
 		case state.ProbeSick && state.LastProbePassed:
-			l.trusted[name] = time.Now().Add(probePatience)
+			l.trusted[name] = time.Now().Add(probeGracePeriod)
 		case !state.ProbeSick || time.Now().After(l.trusted[name]):
 			delete(l.trusted, name)
 			stale = true

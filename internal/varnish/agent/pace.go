@@ -8,19 +8,19 @@ import (
 	"github.com/zonewise/zonewise/internal/varnish/vcl"
 )
 
-// tidyDelay is how long a compile that no traffic waits for lets more changes gather.
-const tidyDelay = 250 * time.Millisecond
+// lowPriorityDelay is how long a compile that no traffic waits for lets more changes gather.
+const lowPriorityDelay = 250 * time.Millisecond
 
-// urgency is how much a compile matters.
-type urgency int
+// priority is how much a compile matters.
+type priority int
 
 const (
-	// tidying only drops pods that are marked sick already, or adjusts weights.
-	tidying urgency = iota
-	// needed changes the VCL or where traffic can go.
-	needed
-	// vital ends an outage.
-	vital
+	// lowPriority only drops pods that are marked sick already, or adjusts weights.
+	lowPriority priority = iota
+	// normalPriority changes the VCL or where traffic can go.
+	normalPriority
+	// highPriority ends an outage.
+	highPriority
 )
 
 // pace spaces compiles out. varnishd takes no other command during one, so a burst of changes
@@ -33,22 +33,22 @@ type pace struct {
 }
 
 // wait returns how long a compile should still be put off.
-func (p *pace) wait(u urgency, now time.Time) time.Duration {
+func (p *pace) wait(urgency priority, now time.Time) time.Duration {
 	if p.pending.IsZero() {
 		p.pending = now
 	}
-	switch u {
-	case tidying:
-		return p.pending.Add(max(tidyDelay, 3*p.took)).Sub(now)
-	case needed:
+	switch urgency {
+	case lowPriority:
+		return p.pending.Add(max(lowPriorityDelay, 3*p.took)).Sub(now)
+	case normalPriority:
 		return p.finished.Add(p.took).Sub(now)
 	default:
 		return 0
 	}
 }
 
-// urgencyOf judges the step from the active VCL to next, which has the same source.
-func urgencyOf(active *loaded, next *vcl.Rendered, view vcl.View) urgency {
+// priorityOf judges the step from the active VCL to next, which has the same source.
+func priorityOf(active *loaded, next *vcl.Rendered, view vcl.View) priority {
 	declared, markable := map[backends.Endpoint]bool{}, false
 	for _, d := range active.Declared {
 		declared[d.Pod], markable = true, markable || d.Switchable
@@ -57,11 +57,11 @@ func urgencyOf(active *loaded, next *vcl.Rendered, view vcl.View) urgency {
 	arrived := slices.ContainsFunc(next.Declared, func(d vcl.Declared) bool { return d.Pod != backends.Endpoint{} && !declared[d.Pod] })
 	arrived = arrived || len(active.staleProbes) > 0
 	switch {
-	case arrived && active.lacksAll(view):
-		return vital
+	case arrived && active.reachesNoBackend(view):
+		return highPriority
 	case arrived || stuck || !markable:
-		return needed
+		return normalPriority
 	default:
-		return tidying
+		return lowPriority
 	}
 }

@@ -22,8 +22,8 @@ var slowFlags = regexp.MustCompile(` -(O\w*|g\d?)\b`)
 func (v *varnishd) adjustParams(ctx context.Context) error {
 	for name, wanted := range map[string]func(admin.Param) string{
 		"vcl_path":   func(path admin.Param) string { return searchFirst(v.config.VCLDir, path.Value) },
-		"cc_command": unlessChosen(func(command string) string { return slowFlags.ReplaceAllString(command, "") }),
-		"ban_cutoff": unlessChosen(func(string) string { return maxBans }),
+		"cc_command": ifDefault(func(command string) string { return slowFlags.ReplaceAllString(command, "") }),
+		"ban_cutoff": ifDefault(func(string) string { return maxBans }),
 	} {
 		param, err := v.Param(ctx, name)
 		if err == nil && wanted(param) != param.Value {
@@ -39,8 +39,8 @@ func (v *varnishd) adjustParams(ctx context.Context) error {
 	return nil
 }
 
-// unlessChosen changes only a parameter that is at its default.
-func unlessChosen(change func(string) string) func(admin.Param) string {
+// ifDefault changes only a parameter that is at its default.
+func ifDefault(change func(string) string) func(admin.Param) string {
 	return func(param admin.Param) string {
 		if param.Value != param.Default {
 			return param.Value

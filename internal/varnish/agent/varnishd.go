@@ -15,9 +15,9 @@ const (
 	// checkInterval bounds how long a restart of varnishd goes unnoticed.
 	checkInterval     = 250 * time.Millisecond
 	reconnectInterval = 50 * time.Millisecond
-	// outagePatience keeps an ordinary start of varnishd out of the cluster's status.
-	outagePatience = 10 * time.Second
-	checkTimeout   = time.Minute
+	// outageGracePeriod keeps an ordinary start of varnishd out of the cluster's status.
+	outageGracePeriod = 10 * time.Second
+	checkTimeout      = time.Minute
 
 	// vclPrefix marks the VCLs that the agent loads, and may discard.
 	vclPrefix = "v-"
@@ -79,12 +79,12 @@ func (v *varnishd) inspect(ctx context.Context) (err error) {
 }
 
 // check notices what no API event tells: that varnishd or its child restarted, that someone
-// switched the VCL, or that a probe has reached its verdict.
+// switched the VCL, or that a probe has passed or failed.
 func (a *agent) check(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	if err := a.verify(ctx); err != nil {
-		a.lose(ctx, err)
+		a.connectionLost(ctx, err)
 		a.traffic.EnqueueAfter(checkKey, reconnectInterval)
 		return
 	}
@@ -120,8 +120,8 @@ func (a *agent) verify(ctx context.Context) error {
 	return err
 }
 
-// lose gives up the connection after an error that leaves varnishd's state unknown.
-func (a *agent) lose(ctx context.Context, err error) {
+// connectionLost gives up the connection after an error that leaves varnishd's state unknown.
+func (a *agent) connectionLost(ctx context.Context, err error) {
 	v := a.varnishd
 	v.disconnect()
 	if ctx.Err() == context.Canceled {
@@ -133,7 +133,7 @@ func (a *agent) lose(ctx context.Context, err error) {
 		v.lost = time.Now()
 		klog.FromContext(ctx).Info("Waiting for varnishd", "reason", err.Error())
 	}
-	if v.problem == "" && time.Since(v.lost) > outagePatience {
+	if v.problem == "" && time.Since(v.lost) > outageGracePeriod {
 		v.problem = problem
 		klog.FromContext(ctx).Error(err, "Cannot manage varnishd")
 		a.traffic.Enqueue(followKey)

@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// grantPatience is how long a refusal is taken for a grant that is still on its way.
-	grantPatience = 2 * time.Second
+	// forbiddenGracePeriod is how long a refusal is taken for a grant that is still on its way.
+	forbiddenGracePeriod = 2 * time.Second
 	// A refused list is tried again after as long as it has been refused, within these bounds.
 	// An informer by itself would come to wait a minute.
 	minGrantRetry, maxGrantRetry = 50 * time.Millisecond, 5 * time.Second
@@ -49,7 +49,7 @@ func (w *watch[T]) start() {
 	w.inputs.run(ctx, w.Cache)
 }
 
-// poll reports whether the watch has an answer: it is full, or it stays forbidden. Any other
+// poll reports whether the watch has an answer: it is synced, or it stays forbidden. Any other
 // failure is no answer, because an API server in trouble must not look like an empty namespace.
 func (w *watch[T]) poll() (answered bool) {
 	if w.HasSynced() || !w.forbidden.Load() {
@@ -62,8 +62,8 @@ func (w *watch[T]) poll() (answered bool) {
 		w.start()
 	}
 	w.inputs.wake(pause - time.Since(w.started))
-	if age < grantPatience {
-		w.inputs.wake(grantPatience - age)
+	if age < forbiddenGracePeriod {
+		w.inputs.wake(forbiddenGracePeriod - age)
 	}
-	return age >= grantPatience
+	return age >= forbiddenGracePeriod
 }

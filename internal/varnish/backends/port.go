@@ -14,7 +14,7 @@ import (
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 )
 
-// conventionalPort is the name that settles the choice among several ports.
+// conventionalPort is the name that decides among several ports.
 const conventionalPort = "http"
 
 // ErrNoPods is Port's answer while there is no pod to take the port from.

@@ -16,10 +16,10 @@ var (
 	noise = regexp.MustCompile(`^(Message from VCC-compiler:|Running VCC-compiler failed.*|Could not delete '.*vgc\.sym'.*|VCL compilation failed|[-#]*)$`)
 )
 
-// Explain rewrites varnishd's complaint about this VCL as one line whose positions read
+// Explain rewrites varnishd's error about this VCL as one line whose positions read
 // "key:line", with the ConfigMap's key and, for a template, the template's own line.
-func (r *Rendered) Explain(complaint string) string {
-	complaint = position.ReplaceAllStringFunc(complaint, func(match string) string {
+func (r *Rendered) Explain(message string) string {
+	message = position.ReplaceAllStringFunc(message, func(match string) string {
 		parts := position.FindStringSubmatch(match)
 		line, _ := strconv.Atoi(parts[2]) // too many digits give a line past the end
 		if f := r.files[path.Base(parts[1])]; f != nil {
@@ -28,7 +28,7 @@ func (r *Rendered) Explain(complaint string) string {
 		return fmt.Sprintf("%s:%d:", parts[1], line)
 	})
 	var words []string
-	for line := range strings.Lines(complaint) {
+	for line := range strings.Lines(message) {
 		if !noise.MatchString(strings.TrimSpace(line)) {
 			words = append(words, strings.Fields(line)...)
 		}

@@ -36,7 +36,7 @@ type Autoscaler struct {
 	Created  int64
 	Deleting bool
 	Owners   []metav1.OwnerReference
-	// Unsupported is the recommender's complaint about the VPA, if it has one.
+	// Unsupported is the recommender's warning about the VPA, if it has one.
 	Unsupported string
 }
 

@@ -169,7 +169,7 @@ func (p *Plan) size(in *Input, last Policy) {
 		}
 	}
 	if len(p.Budgets[CPU].Caps)+len(p.Budgets[Memory].Caps) == 0 {
-		p.Settings.hold("nothing is left to scale")
+		p.Settings.turnOff("nothing is left to scale")
 		return
 	}
 
@@ -192,7 +192,7 @@ func (p *Plan) size(in *Input, last Policy) {
 	}
 	if !capped {
 		effect = "The update mode is Off"
-		p.Settings.hold("held until a node is viable")
+		p.Settings.turnOff("held until a node is viable")
 	}
 	p.Warnings = append(p.Warnings, outcome.New(ReasonNoViableNode, "%s. %s until there is one.", cause, effect))
 }

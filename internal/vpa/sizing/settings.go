@@ -54,8 +54,8 @@ type Settings struct {
 	Excluded   []string
 }
 
-// hold turns scaling off for a cause that makes it unsafe.
-func (s *Settings) hold(reason string) { s.Mode, s.ModeReason = vpav1.UpdateModeOff, reason }
+// turnOff turns scaling off for a cause that makes it unsafe.
+func (s *Settings) turnOff(reason string) { s.Mode, s.ModeReason = vpav1.UpdateModeOff, reason }
 
 func ourAnnotations(all map[string]string) map[string]string {
 	var ours map[string]string
@@ -82,8 +82,8 @@ type resolver struct {
 	layers     []layer
 	containers []string
 	warnings   []outcome.Outcome
-	// unsure is set when a mistake leaves open how much scaling its author wanted.
-	unsure bool
+	// ambiguous is set when a mistake leaves open how much scaling its author wanted.
+	ambiguous bool
 }
 
 func resolve(in *Input) (Settings, []outcome.Outcome) {
@@ -108,12 +108,12 @@ func resolve(in *Input) (Settings, []outcome.Outcome) {
 	r.read(AnnotationUpdateMode, func(text string, from Ref) string { return r.setMode(text, from, in.Modes) })
 
 	switch {
-	case r.unsure:
-		r.hold("held until the mistyped annotation is fixed")
+	case r.ambiguous:
+		r.turnOff("held until the mistyped annotation is fixed")
 	case !slices.Contains(in.Modes, r.Mode):
 		r.warnings = append(r.warnings, outcome.New(ReasonUnsupportedMode,
 			"The installed VPA does not know the update mode %s, %s, so the mode is Off. Upgrade VPA, or use %s.", r.Mode, r.ModeReason, oneOf(in.Modes)))
-		r.hold("the installed VPA does not know " + string(r.Mode))
+		r.turnOff("the installed VPA does not know " + string(r.Mode))
 	case in.VarnishCluster != nil && Evicts(r.Mode) && in.VarnishCluster.Annotations[AnnotationUpdateMode] == "":
 		r.Mode, r.ModeReason = vpav1.UpdateModeInitial, fmt.Sprintf("in place of %s, since only the VarnishCluster itself can ask to evict its cache", r.Mode)
 	}
@@ -149,7 +149,7 @@ func (r *resolver) invalid(key, format string, args ...any) {
 	// These four are how people say what must not be touched, so no fallback is safe.
 	switch key {
 	case AnnotationUpdateMode, AnnotationEnabled, AnnotationControlledResources, AnnotationExcludedContainers:
-		r.unsure = true
+		r.ambiguous = true
 		mistake.Message += " The update mode is Off until then."
 	}
 	r.warnings = append(r.warnings, mistake)

@@ -39,20 +39,20 @@ func oneOf[T ~string](choices []T) string {
 	return text.String()
 }
 
-// closest returns the choice that text is most likely a slip of.
+// closest returns the choice that text is most likely a typo of.
 func closest[T ~string](text string, choices []T) (meant T, ok bool) {
-	const maxSlips = 2
+	const maxEdits = 2
 	text = strings.ToLower(strings.TrimSpace(text))
-	best := maxSlips + 1
+	best := maxEdits + 1
 	for _, choice := range choices {
-		if len(text) > len(choice)+maxSlips {
+		if len(text) > len(choice)+maxEdits {
 			continue
 		}
-		if slips := editDistance(text, strings.ToLower(string(choice))); slips < best && 2*slips <= len(choice) {
-			meant, best = choice, slips
+		if edits := editDistance(text, strings.ToLower(string(choice))); edits < best && 2*edits <= len(choice) {
+			meant, best = choice, edits
 		}
 	}
-	return meant, best <= maxSlips
+	return meant, best <= maxEdits
 }
 
 func editDistance(a, b string) int {

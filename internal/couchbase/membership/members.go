@@ -9,8 +9,8 @@ import (
 	"github.com/zonewise/zonewise/pkg/scheduler"
 )
 
-// planRoster adds members and marks leavers until those that stay are what the spec asks for.
-func (d *decision) planRoster() {
+// planMembers adds members and marks others as leaving until those that stay are what the spec asks for.
+func (d *decision) planMembers() {
 	for _, m := range d.members {
 		// Until a rebalance has ejected a member, undoing the edit keeps it.
 		if d.Server.steady() {
@@ -20,14 +20,14 @@ func (d *decision) planRoster() {
 			m.Replaces = ""
 		}
 		if m.Lost || d.Cluster.Class(m.Class) == nil || m.Phase != v1alpha1.MemberActive && d.isOutdated(m) {
-			m.retire()
+			m.markForRemoval()
 		}
 	}
 
 	// All removals come first, so that additions balance the cluster that will remain.
 	for _, class := range d.Cluster.Spec.Servers {
 		for layout := d.layout(); len(layout.Of(class.Name)) > int(class.Size); layout = d.layout() {
-			d.members.named(layout.Surplus(class.Name).Name).retire()
+			d.members.named(layout.Surplus(class.Name).Name).markForRemoval()
 		}
 	}
 	layout := d.layout()
@@ -41,13 +41,13 @@ func (d *decision) planRoster() {
 	d.startReplacement()
 	for _, m := range d.members {
 		if m.Replaces != "" && m.wanted() && m.listed() {
-			d.members.named(m.Replaces).retire()
+			d.members.named(m.Replaces).markForRemoval()
 		}
 	}
 }
 
-// retire sends a member on its way. One that was never asked to join needs no leave from Couchbase.
-func (m *member) retire() {
+// markForRemoval removes a member at once if it was never asked to join, and else lets Couchbase eject it.
+func (m *member) markForRemoval() {
 	if m.Phase == v1alpha1.MemberPending {
 		m.Phase = v1alpha1.MemberRemoved
 	}
@@ -61,7 +61,7 @@ func (d *decision) add(class *v1alpha1.ServerClass, group string) *member {
 		Volumes: slices.Sorted(maps.Keys(ClaimTemplates(d.Cluster, class))), Revision: d.revisions[class.Name],
 	}
 	d.status.NextIndex++
-	return d.enrol(v1alpha1.Member{MemberIdentity: identity, Phase: v1alpha1.MemberPending})
+	return d.track(v1alpha1.Member{MemberIdentity: identity, Phase: v1alpha1.MemberPending})
 }
 
 func (d *decision) isOutdated(m *member) bool { return d.outdated(&m.Member, d.revisions) }
@@ -112,9 +112,11 @@ func (d *decision) startReplacement() {
 
 	// The edit may be the cure for members that stay down. They serve nothing, and no
 	// rebalance can start while one is kept, so they go together.
-	if ailing := present.where(func(m *member) bool { return !m.up || !m.is(couchbase.Active) }); len(ailing) > 0 {
-		if !ailing.some(func(m *member) bool { return !d.isOutdated(m) || !d.longDown(m) || d.whyNoNode(&m.Member) != "" }) {
-			for _, m := range ailing {
+	if unhealthy := present.where(func(m *member) bool { return !m.up || !m.is(couchbase.Active) }); len(unhealthy) > 0 {
+		if !unhealthy.some(func(m *member) bool {
+			return !d.isOutdated(m) || !d.downPastFailoverTimeout(m) || d.whyNoNode(&m.Member) != ""
+		}) {
+			for _, m := range unhealthy {
 				d.replace(m)
 			}
 		}
@@ -145,7 +147,7 @@ func (d *decision) replace(old *member) {
 	d.add(class, group).Replaces = old.Name
 }
 
-// longDown reports whether a member has been down for as long as Couchbase itself would wait.
-func (d *decision) longDown(m *member) bool {
+// downPastFailoverTimeout reports whether a member has been down for as long as Couchbase itself would wait.
+func (d *decision) downPastFailoverTimeout(m *member) bool {
 	return m.DownSince != nil && d.Now.Sub(m.DownSince.Time) > d.Cluster.Spec.Cluster.AutoFailoverTimeout.Duration
 }

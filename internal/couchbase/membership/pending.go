@@ -58,7 +58,7 @@ type Wait struct {
 	outcome.Outcome `json:",inline"`
 }
 
-// Pending returns a Wait for each member that has one, in the roster's order.
+// Pending returns a Wait for each member that has one, in the order of status.members.
 func (o Objects) Pending() []Wait {
 	var waits []Wait
 	current := revisions(o.Cluster)
@@ -72,8 +72,8 @@ func (o Objects) Pending() []Wait {
 		return obstacles[key]
 	}
 	for _, m := range o.Cluster.Status.Members {
-		if finding := cmp.Or(o.podProblem(&m, whyNoNode), o.memberState(&m, current)); finding != nil {
-			waits = append(waits, Wait{Member: m.Name, Class: m.Class, Group: m.Group, Outcome: *finding})
+		if state := cmp.Or(o.podProblem(&m, whyNoNode), o.memberState(&m, current)); state != nil {
+			waits = append(waits, Wait{Member: m.Name, Class: m.Class, Group: m.Group, Outcome: *state})
 		}
 	}
 	return waits
@@ -107,7 +107,7 @@ func (o Objects) memberState(m *v1alpha1.Member, revisions map[string]string) *o
 	if m.Replaces != "" || o.outdated(m, revisions) && o.Cluster.Class(m.Class) != nil {
 		change = ReasonReplacing
 	}
-	ailing := m.Health == v1alpha1.HealthDown || m.Health == v1alpha1.HealthFailedOver
+	unhealthy := m.Health == v1alpha1.HealthDown || m.Health == v1alpha1.HealthFailedOver
 	switch {
 	case m.Phase == v1alpha1.MemberRemoved:
 		return newOutcome(change, "is out of the cluster, and its pod and claims are being deleted")
@@ -119,7 +119,7 @@ func (o Objects) memberState(m *v1alpha1.Member, revisions map[string]string) *o
 		return newOutcome(ReasonMembersDown, "is down, and leaves once it is back or failed over")
 	case m.Leaving:
 		return newOutcome(change, "leaves with the next rebalance")
-	case ailing && pod != nil && pod.DeletionTimestamp != nil:
+	case unhealthy && pod != nil && pod.DeletionTimestamp != nil:
 		return newOutcome(ReasonMembersDown, "gets a new pod when the old one has ended on node %s", pod.Spec.NodeName)
 	case m.Health == v1alpha1.HealthDown:
 		return newOutcome(ReasonMembersDown, "is down%s", containerState(pod))
