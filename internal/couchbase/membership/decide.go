@@ -3,6 +3,9 @@ package membership
 import (
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/zonewise/zonewise/internal/couchbase"
 	"github.com/zonewise/zonewise/internal/outcome"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
@@ -39,6 +42,9 @@ func Decide(s Snapshot) Plan {
 	return Plan{Status: *d.status, Steps: d.steps}
 }
 
+// timestamp is the decision's time as the API server stores it, so that it compares equal later.
+func (d *decision) timestamp() metav1.Time { return metav1.NewTime(d.Now).Rfc3339Copy() }
+
 func (d *decision) storeMembers() {
 	d.status.Members = nil
 	for _, m := range d.members {
@@ -72,7 +78,8 @@ func (d *decision) track(record v1alpha1.Member) *member {
 	answer, asked := d.Answers[record.Name]
 	m := &member{Member: record, node: d.Server.Node(d.Cluster.Host(record.Name)), wasLeaving: record.Leaving}
 	m.blank = asked && answer.Err == nil && answer.UUID == ""
-	m.up = m.listed() && m.node.Status != couchbase.Unhealthy && !m.blank && alive(d.Pods[m.Name])
+	reachable := m.listed() && m.node.Status != couchbase.Unhealthy
+	m.up = reachable && !m.blank && alive(d.Pods[m.Name])
 	d.members = append(d.members, m)
 	return m
 }
@@ -94,6 +101,18 @@ type members []*member
 
 func (ms members) where(keep func(*member) bool) members {
 	return slices.DeleteFunc(slices.Clone(ms), func(m *member) bool { return !keep(m) })
+}
+
+// present leaves out the members that only wait for their pods and claims to be deleted.
+func (ms members) present() members { return ms.where(func(m *member) bool { return !m.removed() }) }
+
+// groups returns the members' server groups, sorted.
+func (ms members) groups() []string {
+	groups := sets.New[string]()
+	for _, m := range ms {
+		groups.Insert(m.Group)
+	}
+	return sets.List(groups.Delete(""))
 }
 
 func (ms members) some(holds func(*member) bool) bool { return slices.ContainsFunc(ms, holds) }

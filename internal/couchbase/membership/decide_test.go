@@ -221,3 +221,32 @@ func TestLargestCluster(t *testing.T) {
 	}
 	expect(t, "becomes Ready", s.playUntilReady(), true)
 }
+
+func TestStatusClaimsOnlyWhatWasRead(t *testing.T) {
+	t.Run("Couchbase does not answer", func(t *testing.T) {
+		s := readyScene(3)
+		s.Server, s.Answers[name(0)] = nil, membership.Answer{Err: errors.New("timeout")}
+		s.decide()
+		expect(t, "survives a zone's loss", s.condition(v1alpha1.ConditionSurvivesZoneLoss).Status, metav1.ConditionUnknown)
+	})
+	t.Run("every server comes up blank", func(t *testing.T) {
+		s := readyScene(3)
+		s.Server, s.Answers = nil, map[string]membership.Answer{name(0): {}, name(1): {}, name(2): {}}
+		s.decide()
+		expect(t, "ready members", s.Cluster.Status.ReadyMembers, 0)
+	})
+	t.Run("the status is lost before Couchbase is read", func(t *testing.T) {
+		s := readyScene(3)
+		s.Server, s.Cluster.Status = nil, v1alpha1.CouchbaseClusterStatus{}
+		s.Cluster = s.Adopt()
+		s.decide()
+		expect(t, "message", s.condition(v1alpha1.ConditionReady).Message, "each of db-0000, db-0001, db-0002 waits for Couchbase to be read")
+	})
+	t.Run("created paused, so without members", func(t *testing.T) {
+		s := newScene(class("data", 3, v1alpha1.ServiceData))
+		s.Cluster.Spec.Paused = true
+		s.decide()
+		expect(t, "state", s.condition(v1alpha1.ConditionReady).Reason, membership.ReasonPaused)
+		expect(t, "conditions", len(s.Cluster.Status.Conditions), 1)
+	})
+}

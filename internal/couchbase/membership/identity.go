@@ -75,13 +75,16 @@ func revisions(cluster *v1alpha1.CouchbaseCluster) map[string]string {
 // outdated reports whether the spec would make the member otherwise today.
 func (o Objects) outdated(m *v1alpha1.Member, revisions map[string]string) bool {
 	class, pod := o.Cluster.Class(m.Class), o.Pods[m.Name]
-	return class == nil || m.Revision != revisions[m.Class] || !slices.Contains(o.Cluster.GroupsOf(class), m.Group) ||
-		pod != nil && pod.Annotations[v1alpha1.AnnotationRevision] != revisions[m.Class] ||
-		// A claim that someone deletes lasts only as long as the pod does.
-		slices.ContainsFunc(m.Volumes, func(volume string) bool {
-			claim := o.Claims[m.Claim(volume)]
-			return claim != nil && claim.DeletionTimestamp != nil
-		})
+	if class == nil || !slices.Contains(o.Cluster.GroupsOf(class), m.Group) {
+		return true
+	}
+	podOutdated := pod != nil && pod.Annotations[v1alpha1.AnnotationRevision] != revisions[m.Class]
+	// A claim that someone deletes lasts only as long as the pod does.
+	claimDeleted := slices.ContainsFunc(m.Volumes, func(volume string) bool {
+		claim := o.Claims[m.Claim(volume)]
+		return claim != nil && claim.DeletionTimestamp != nil
+	})
+	return m.Revision != revisions[m.Class] || podOutdated || claimDeleted
 }
 
 func memberName(cluster *v1alpha1.CouchbaseCluster, index int32) string {

@@ -19,7 +19,8 @@ func (d *decision) planMembers() {
 		if replaced := d.members.named(m.Replaces); replaced == nil || replaced.removed() {
 			m.Replaces = ""
 		}
-		if m.Lost || d.Cluster.Class(m.Class) == nil || m.Phase != v1alpha1.MemberActive && d.isOutdated(m) {
+		outdatedBeforeJoining := m.Phase != v1alpha1.MemberActive && d.isOutdated(m)
+		if m.Lost || d.Cluster.Class(m.Class) == nil || outdatedBeforeJoining {
 			m.markForRemoval()
 		}
 	}
@@ -105,8 +106,9 @@ func (d *decision) removalCost(m *member) int {
 // startReplacement adds a successor for one member that is outdated or makes its class
 // uneven, if nothing else is going on. The two change places in one rebalance.
 func (d *decision) startReplacement() {
-	present := d.members.where(func(m *member) bool { return !m.removed() })
-	if !d.Server.steady() || present.some(func(m *member) bool { return m.Leaving || m.Replaces != "" || m.Phase != v1alpha1.MemberActive }) {
+	present := d.members.present()
+	changing := present.some(func(m *member) bool { return m.Leaving || m.Replaces != "" || m.Phase != v1alpha1.MemberActive })
+	if changing || !d.Server.steady() {
 		return
 	}
 

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/zonewise/zonewise/internal/couchbase"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
 )
@@ -64,9 +62,9 @@ func (d *decision) observeMember(m *member) {
 		if m.up || !m.listed() {
 			m.DownSince = nil
 		} else if m.DownSince == nil {
-			m.DownSince = new(metav1.NewTime(d.Now).Rfc3339Copy())
+			m.DownSince = new(d.timestamp())
 		}
-	case m.Health == v1alpha1.HealthHealthy && !Serving(d.Pods[m.Name]):
+	case m.Health == v1alpha1.HealthHealthy && (m.blank || !Serving(d.Pods[m.Name])):
 		m.Health = v1alpha1.HealthDown
 	}
 }
@@ -92,8 +90,8 @@ func healthOf(m *member) v1alpha1.MemberHealth {
 func (d *decision) observeRebalance() {
 	last := cmp.Or(d.status.Rebalance, &v1alpha1.RebalanceStatus{})
 	// One that was stopped leaves no error, so only the members that it should have ejected show that it did not finish.
-	unfinished := !d.Server.Pool.Balanced || d.Server.Task.Error != "" ||
-		d.members.some(func(m *member) bool { return m.Leaving && m.listed() && slices.Contains(last.Ejecting, m.Name) })
+	notEjected := d.members.some(func(m *member) bool { return m.Leaving && m.listed() && slices.Contains(last.Ejecting, m.Name) })
+	unfinished := !d.Server.Pool.Balanced || d.Server.Task.Error != "" || notEjected
 	switch {
 	case d.Server.rebalancing():
 		last.Progress = new(int32(min(max(d.Server.Task.Progress, 0), 100)))
@@ -110,17 +108,20 @@ func (d *decision) observeRebalance() {
 func (d *decision) releaseRemoved() {
 	d.members = slices.DeleteFunc(d.members, func(m *member) bool {
 		pod := d.Pods[m.Name]
-		return m.removed() && (pod == nil || pod.DeletionTimestamp != nil) && d.liveClaims(&m.Member) == 0
+		podDeleted := pod == nil || pod.DeletionTimestamp != nil
+		return m.removed() && podDeleted && d.liveClaims(&m.Member) == 0
 	})
 	for _, m := range d.members {
 		var out bool
 		switch {
 		case d.Server.steady():
-			// An active member that is blank and unlisted was ejected by someone else.
-			out = !m.listed() && (m.Leaving || m.Lost || m.blank && m.Phase == v1alpha1.MemberActive)
+			ejectedByOthers := m.blank && m.Phase == v1alpha1.MemberActive
+			out = !m.listed() && (m.Leaving || m.Lost || ejectedByOthers)
 		case d.status.ClusterID == "":
 			// There is no cluster to ask, so the member itself must show that it holds nothing.
-			out = m.Lost && d.liveClaims(&m.Member) == 0 || m.Leaving && m.blank && m.Phase == v1alpha1.MemberJoining
+			storageGone := m.Lost && d.liveClaims(&m.Member) == 0
+			neverJoined := m.blank && m.Phase == v1alpha1.MemberJoining
+			out = storageGone || m.Leaving && neverJoined
 		}
 		if out {
 			m.Phase = v1alpha1.MemberRemoved

@@ -81,7 +81,8 @@ func (o Objects) Pending() []Wait {
 
 // podProblem says what keeps a member that is to stay from having a running pod.
 func (o Objects) podProblem(m *v1alpha1.Member, whyNoNode func(*v1alpha1.Member) string) *outcome.Outcome {
-	if m.Health == v1alpha1.HealthHealthy || m.Leaving || m.Lost || m.Phase == v1alpha1.MemberRemoved {
+	staying := !m.Leaving && !m.Lost && m.Phase != v1alpha1.MemberRemoved
+	if !staying || m.Health == v1alpha1.HealthHealthy {
 		return nil
 	}
 	pod := o.Pods[m.Name]
@@ -133,6 +134,8 @@ func (o Objects) memberState(m *v1alpha1.Member, revisions map[string]string) *o
 		return newOutcome(change, "is added, and takes its share with the next rebalance")
 	case m.Health == "" && !Serving(pod):
 		return newOutcome(change, "waits for its pod to start%s", containerState(pod))
+	case m.Health == "" && m.Phase == v1alpha1.MemberActive && o.Cluster.Status.ClusterID == "":
+		return newOutcome(ReasonRecovering, "waits for Couchbase to be read")
 	case m.Health == "" && m.Phase == v1alpha1.MemberActive:
 		return newOutcome(ReasonMembersDown, "is not in Couchbase's node list")
 	case m.Health == "":

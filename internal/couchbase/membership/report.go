@@ -2,13 +2,13 @@ package membership
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/zonewise/zonewise/internal/outcome"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
@@ -46,6 +46,9 @@ func (d *decision) report(state outcome.Outcome) {
 		state = outcome.Outcome{Reason: stalled.Reason, Message: stalled.Message}
 	}
 	d.set(v1alpha1.ConditionReady, state, ReasonReady)
+	if len(d.members) == 0 {
+		return // as when a cluster is created paused: there is no placement to judge
+	}
 	d.set(v1alpha1.ConditionScheduled, scheduled(waits), ReasonScheduled)
 	d.set(v1alpha1.ConditionDurable, d.durable(), ReasonOnVolumes)
 	d.set(v1alpha1.ConditionSurvivesZoneLoss, d.survivesZoneLoss(), ReasonRedundant)
@@ -60,10 +63,9 @@ func (d *decision) set(kind string, state outcome.Outcome, trueReason string) {
 	case ReasonNotFormed:
 		status = metav1.ConditionUnknown
 	}
-	meta.SetStatusCondition(&d.status.Conditions, metav1.Condition{
-		Type: kind, Status: status, Reason: state.Reason, Message: state.Message,
-		ObservedGeneration: d.Cluster.Generation, LastTransitionTime: metav1.NewTime(d.Now).Rfc3339Copy(),
-	})
+	condition := state.Condition(kind, status)
+	condition.ObservedGeneration, condition.LastTransitionTime = d.Cluster.Generation, d.timestamp()
+	meta.SetStatusCondition(&d.status.Conditions, condition)
 }
 
 func (d *decision) rankedWaits() []Wait {
@@ -113,7 +115,7 @@ func (d *decision) summarize(waits []Wait) outcome.Outcome {
 	case !d.Server.steady() || d.unbalanced():
 		return outcome.Outcome{Reason: ReasonRecovering, Message: "Couchbase is not yet steady and balanced"}
 	}
-	return *newOutcome(ReasonReady, "all %d members are active and healthy, and the cluster is balanced", d.status.Size)
+	return outcome.New(ReasonReady, "all %d members are active and healthy, and the cluster is balanced", d.status.Size)
 }
 
 func scheduled(waits []Wait) outcome.Outcome {
@@ -131,34 +133,29 @@ func scheduled(waits []Wait) outcome.Outcome {
 func (d *decision) durable() outcome.Outcome {
 	present := d.members.where(func(m *member) bool { return !m.removed() && m.Class != "" })
 	ephemeral := present.where(func(m *member) bool { return len(m.Volumes) == 0 })
-	classes := map[string]bool{}
+	classes := sets.New[string]()
 	for _, m := range ephemeral {
-		classes[m.Class] = true
+		classes.Insert(m.Class)
 	}
-	names := joinFirst(slices.Sorted(maps.Keys(classes)), ", ")
+	names := joinFirst(sets.List(classes), ", ")
 	switch {
 	case ephemeral.some(func(m *member) bool { return !slices.Equal(m.Services, []v1alpha1.Service{v1alpha1.ServiceQuery}) }):
-		return *newOutcome(ReasonNoVolumes, "the data is not durable: members of %s have no volumes, so what they hold goes with their pods", names)
+		return outcome.New(ReasonNoVolumes, "the data is not durable: members of %s have no volumes, so what they hold goes with their pods", names)
 	case 2*len(ephemeral) >= len(present):
-		return *newOutcome(ReasonNoVolumes, "the data is not durable: members of %s have no volumes, and the others are no majority", names)
+		return outcome.New(ReasonNoVolumes, "the data is not durable: members of %s have no volumes, and the others are no majority", names)
 	}
 	return outcome.Outcome{Reason: ReasonOnVolumes, Message: "the data and a majority of the members are on volumes"}
 }
 
 func (d *decision) survivesZoneLoss() outcome.Outcome {
-	groups := map[string]bool{}
-	for _, m := range d.members {
-		if m.Group != "" {
-			groups[m.Group] = true
-		}
-	}
+	groups := d.members.groups()
 	if len(groups) == 0 {
 		return outcome.Outcome{Reason: ReasonNoServerGroups, Message: "without server groups, all the copies of a vBucket may be in one zone"}
 	}
 
 	var reason string
 	var problems []string
-	for _, group := range slices.Sorted(maps.Keys(groups)) {
+	for _, group := range groups {
 		for _, problem := range d.without(group, func(m *v1alpha1.Member) bool { return m.Group == group }).Problems {
 			reason, problems = cmp.Or(reason, problem.Reason), append(problems, problem.Message)
 		}
@@ -168,6 +165,8 @@ func (d *decision) survivesZoneLoss() outcome.Outcome {
 		return outcome.Outcome{Reason: reason, Message: joinFirst(problems, "; ")}
 	case d.status.Redundancy == nil:
 		return outcome.Outcome{Reason: ReasonNotFormed, Message: "the placement keeps a majority without any one zone, but Couchbase has not been read yet"}
+	case d.Server == nil:
+		return outcome.New(ReasonNotFormed, "Couchbase cannot be read, so where its copies are now is not known")
 	}
 	return outcome.Outcome{Reason: ReasonRedundant, Message: "without any one zone, a majority, every service and a copy of every vBucket remain, and auto-failover may take the zone"}
 }

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/zonewise/zonewise/internal/couchbase"
 	"github.com/zonewise/zonewise/internal/outcome"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
@@ -51,7 +49,7 @@ func (d *decision) initialize() *outcome.Outcome {
 	if d.status.ClusterID != "" {
 		return nil
 	}
-	present := d.members.where(func(m *member) bool { return !m.removed() })
+	present := d.members.present()
 	if present.some(func(m *member) bool {
 		return m.Phase != v1alpha1.MemberPending && !m.blank || d.Answers[m.Name].UUID != ""
 	}) {
@@ -93,10 +91,12 @@ func (d *decision) whyUnreachable() *outcome.Outcome {
 		return newOutcome(ReasonDataLost, "no member of cluster %s has kept its storage: delete this resource and its claims, and create it again, to start afresh", d.status.ClusterID)
 	}
 	for _, m := range d.members {
-		switch answer := d.Answers[m.Name]; {
+		answer := d.Answers[m.Name]
+		otherCluster := answer.UUID != "" && d.status.ClusterID != "" && answer.UUID != d.status.ClusterID
+		switch {
 		case errors.Is(answer.Err, couchbase.ErrUnauthorized):
 			return newOutcome(ReasonCredentialsRejected, "%s refuses the username and password in Secret %s", m.Name, d.Cluster.AdminSecret())
-		case answer.UUID != "" && d.status.ClusterID != "" && answer.UUID != d.status.ClusterID && !m.removed():
+		case otherCluster && !m.removed():
 			return inOtherCluster(m)
 		}
 	}
@@ -118,7 +118,8 @@ func inOtherCluster(m *member) *outcome.Outcome {
 // canDiscardData reports whether a member's own copy of the data may be given up without a
 // rebalance: not while it may be the only one, unless it is gone anyway.
 func (d *decision) canDiscardData(m *member) bool {
-	return m.Leaving && (m.Lost || m.Phase != v1alpha1.MemberActive || !d.Server.hasMissingVBuckets())
+	holdsData := !m.Lost && m.Phase == v1alpha1.MemberActive
+	return m.Leaving && (!holdsData || !d.Server.hasMissingVBuckets())
 }
 
 // removeLeavingMembers takes out the leaving members that a rebalance cannot: those that are down or only added.
@@ -127,7 +128,9 @@ func (d *decision) removeLeavingMembers() *outcome.Outcome {
 		return d.addStep(Step{Action: Eject, Members: idle.names()})
 	}
 	down := d.members.where(func(m *member) bool {
-		return m.Leaving && m.is(couchbase.Active) && m.node.Status == couchbase.Unhealthy && (m.Lost || d.downPastFailoverTimeout(m))
+		unhealthy := m.is(couchbase.Active) && m.node.Status == couchbase.Unhealthy
+		staysDown := m.Lost || d.downPastFailoverTimeout(m)
+		return m.Leaving && unhealthy && staysDown
 	})
 	if len(down) == 0 {
 		return nil
@@ -198,7 +201,8 @@ func (d *decision) recoverMembers() *outcome.Outcome {
 
 // blocksRebalance reports whether a rebalance would fail on the member, or eject it wrongly.
 func (d *decision) blocksRebalance(m *member) bool {
-	return m.listed() && !m.up && (!m.is(couchbase.FailedOver) || !d.canDiscardData(m))
+	mayBeEjected := m.is(couchbase.FailedOver) && d.canDiscardData(m)
+	return m.listed() && !m.up && !mayBeEjected
 }
 
 func (d *decision) addMembers() *outcome.Outcome {
@@ -285,7 +289,7 @@ func (d *decision) startRebalance(step Step) *outcome.Outcome {
 				last.Attempts, delay, cmp.Or(d.Server.Task.Error, "it was stopped or refused"))
 		}
 	}
-	d.status.Rebalance = &v1alpha1.RebalanceStatus{Ejecting: step.Members, Attempts: last.Attempts + 1, LastAttempt: new(metav1.NewTime(d.Now).Rfc3339Copy())}
+	d.status.Rebalance = &v1alpha1.RebalanceStatus{Ejecting: step.Members, Attempts: last.Attempts + 1, LastAttempt: new(d.timestamp())}
 	d.addStep(step)
 	return newOutcome(ReasonRebalancing, "a rebalance is starting")
 }

@@ -49,7 +49,8 @@ func (o Objects) without(zone string, within func(*v1alpha1.Member) bool) ZoneLo
 	services, groups := map[v1alpha1.Service]bool{}, map[string]bool{}
 	for _, m := range o.Cluster.Status.Members {
 		up := m.Health == v1alpha1.HealthHealthy || m.Health == v1alpha1.HealthWarmingUp || redundancy == nil
-		if m.Phase == v1alpha1.MemberRemoved || !up && (m.Health != v1alpha1.HealthDown || m.Phase != v1alpha1.MemberActive) {
+		activeButDown := m.Health == v1alpha1.HealthDown && m.Phase == v1alpha1.MemberActive
+		if m.Phase == v1alpha1.MemberRemoved || !up && !activeButDown {
 			continue
 		}
 		loss.Voters++
@@ -71,26 +72,26 @@ func (o Objects) without(zone string, within func(*v1alpha1.Member) bool) ZoneLo
 		return loss
 	}
 
-	add := func(problem *outcome.Outcome) { loss.Problems = append(loss.Problems, *problem) }
+	add := func(problem outcome.Outcome) { loss.Problems = append(loss.Problems, problem) }
 	if redundancy != nil {
 		if loss.LostVBuckets = soleCopies(redundancy, loss.Members, groups); loss.LostVBuckets > 0 {
 			cause := ""
 			if len(redundancy.UnreplicatedBuckets) > 0 {
 				cause = " (buckets without replicas: " + joinFirst(redundancy.UnreplicatedBuckets, ", ") + ")"
 			}
-			add(newOutcome(ReasonLosesData, "without %s, %d vBuckets have no live copy%s", zone, loss.LostVBuckets, cause))
+			add(outcome.New(ReasonLosesData, "without %s, %d vBuckets have no live copy%s", zone, loss.LostVBuckets, cause))
 		}
 	}
 	if 2*loss.Survivors <= loss.Voters {
-		add(newOutcome(ReasonLosesQuorum, "without %s, %d of %d members remain, which is no majority", zone, loss.Survivors, loss.Voters))
+		add(outcome.New(ReasonLosesQuorum, "without %s, %d of %d members remain, which is no majority", zone, loss.Survivors, loss.Voters))
 	}
 	for _, service := range slices.Sorted(maps.Keys(services)) {
 		if !services[service] {
-			add(newOutcome(ReasonLosesService, "without %s, no member runs the %s service", zone, service))
+			add(outcome.New(ReasonLosesService, "without %s, no member runs the %s service", zone, service))
 		}
 	}
 	if down := loss.Voters - loss.Survivors; redundancy != nil && down > int(redundancy.AutoFailoversLeft) {
-		add(newOutcome(ReasonTooFewAutoFailovers, "without %s, %d members are down, and auto-failover may take only %d", zone, down, redundancy.AutoFailoversLeft))
+		add(outcome.New(ReasonTooFewAutoFailovers, "without %s, %d members are down, and auto-failover may take only %d", zone, down, redundancy.AutoFailoversLeft))
 	}
 	return loss
 }
