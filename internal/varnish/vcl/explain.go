@@ -4,14 +4,16 @@ import (
 	"fmt"
 	"path"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
+	"text/template/parse"
 )
 
 var (
 	// position matches the compiler's ('/etc/varnish/x.vcl' Line 4 Pos 13), and a range's end.
 	position = regexp.MustCompile(`\('([^']*)' Line (\d+) Pos \d+\)(?: -- ?(?:\(Pos \d+\))?)?`)
+	// lineTag matches what tagLines puts before each line of a template's text. VCL holds no NUL.
+	lineTag = regexp.MustCompile(`\x00(\d+)\x00`)
 	// noise matches the lines that say nothing about the cause, or only line up in a terminal.
 	noise = regexp.MustCompile(`^(Message from VCC-compiler:|Running VCC-compiler failed.*|Could not delete '.*vgc\.sym'.*|VCL compilation failed|[-#]*)$`)
 )
@@ -19,13 +21,21 @@ var (
 // Explain rewrites varnishd's error about this VCL as one line whose positions read
 // "key:line", with the ConfigMap's key and, for a template, the template's own line.
 func (r *Rendered) Explain(message string) string {
+	sourceLines, limits := map[*file][]int{}, newBudget()
 	message = position.ReplaceAllStringFunc(message, func(match string) string {
 		parts := position.FindStringSubmatch(match)
 		line, _ := strconv.Atoi(parts[2]) // too many digits give a line past the end
-		if f := r.files[path.Base(parts[1])]; f != nil {
-			return fmt.Sprintf("%s:%d:", f.key, f.sourceLine(line))
+		f := r.files[path.Base(parts[1])]
+		if f == nil {
+			return fmt.Sprintf("%s:%d:", parts[1], line)
 		}
-		return fmt.Sprintf("%s:%d:", parts[1], line)
+		if _, known := sourceLines[f]; !known && f.template != "" {
+			sourceLines[f] = f.sourceLines(r.data, limits)
+		}
+		if lines := sourceLines[f]; len(lines) > 0 {
+			line = lines[min(max(line, 1), len(lines))-1]
+		}
+		return fmt.Sprintf("%s:%d:", f.key, line)
 	})
 	var words []string
 	for line := range strings.Lines(message) {
@@ -36,21 +46,38 @@ func (r *Rendered) Explain(message string) string {
 	return strings.Join(words, " ")
 }
 
-// sourceLine returns the template's line that wrote the start of a line of the output.
-func (f *file) sourceLine(line int) int {
-	if len(f.origins) == 0 {
-		return line
+// sourceLines returns, for each line of the output, the template's line that wrote its start. It
+// executes the template again with its text tagged by line, so only a broken VCL has that cost.
+func (f *file) sourceLines(data Data, limits *budget) (lines []int) {
+	root, err := parseTemplate(f.key, f.template, limits)
+	if err != nil {
+		return nil
 	}
-	offset := 0
-	for text := range strings.Lines(f.text) {
-		if line--; line <= 0 {
-			break
+	for _, t := range root.Templates() {
+		walk(t.Root, func(node parse.Node) {
+			if text, ok := node.(*parse.TextNode); ok && len(text.Text) > 0 {
+				text.Text = tagLines(string(text.Text), 1+strings.Count(f.template[:text.Pos], "\n"))
+			}
+		})
+	}
+	tagged, err := execute(root, data, limits)
+	if err != nil {
+		return nil // the tags took it over a limit
+	}
+	// A line without a tag comes from an action that prints newlines, and belongs to the last tag.
+	source := 1
+	for text := range strings.SplitSeq(tagged, "\n") {
+		if tag := lineTag.FindStringSubmatch(text); tag != nil {
+			source, _ = strconv.Atoi(tag[1])
 		}
-		offset += len(text)
+		lines = append(lines, source)
 	}
-	// The node that wrote the newline before that line is the last one to start before it.
-	i, _ := slices.BinarySearchFunc(f.origins, offset, func(o origin, offset int) int { return int(o.out) - offset })
-	o := f.origins[max(i-1, 0)]
-	in := int(o.in) + min(max(offset-int(o.out), 0), int(o.length))
-	return 1 + strings.Count(f.template[:in], "\n")
+	return lines
+}
+
+func tagLines(text string, first int) (tagged []byte) {
+	for i, line := range strings.SplitAfter(text, "\n") {
+		tagged = fmt.Appendf(tagged, "\x00%d\x00%s", first+i, line)
+	}
+	return tagged
 }

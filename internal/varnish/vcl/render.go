@@ -26,6 +26,7 @@ type Rendered struct {
 	Probes bool
 
 	files   map[string]*file
+	data    Data
 	version place
 }
 
@@ -35,9 +36,8 @@ type file struct {
 	// text is the file as copied or executed. Offsets refer to it, and edits are laid over it.
 	text  string
 	edits []edit
-	// template and origins are empty for a plain file.
+	// template is empty for a plain file.
 	template string
-	origins  []origin
 }
 
 // edit replaces part of one line.
@@ -79,7 +79,7 @@ func render(source Source, data Data) (*Rendered, error) {
 		}
 		o = scan(files, source.Entrypoint)
 	}
-	rendered := &Rendered{Entrypoint: source.Entrypoint, Declared: bind(o, data), Probes: o.probes, files: files, version: o.version}
+	rendered := &Rendered{Entrypoint: source.Entrypoint, Declared: bind(o, data), Probes: o.probes, files: files, data: data, version: o.version}
 	for _, e := range ownPorts(o, rendered.Declared, data) {
 		e.file.edits = append(e.file.edits, e)
 	}
@@ -90,13 +90,20 @@ func executeAll(source Source, data Data) (map[string]*file, error) {
 	files, limits := map[string]*file{}, newBudget()
 	for _, key := range source.keys() {
 		name, isTemplate := strings.CutSuffix(key, templateSuffix)
-		files[name] = &file{key: key, text: source.text(key)}
-		if isTemplate {
-			var err error
-			if files[name], err = execute(key, source.text(key), data, limits); err != nil {
-				return nil, err
-			}
+		text := source.text(key)
+		if !isTemplate {
+			files[name] = &file{key: key, text: text}
+			continue
 		}
+		t, err := parseTemplate(key, text, limits)
+		if err != nil {
+			return nil, err
+		}
+		output, err := execute(t, data, limits)
+		if err != nil {
+			return nil, err
+		}
+		files[name] = &file{key: key, text: output, template: text}
 	}
 	return files, nil
 }

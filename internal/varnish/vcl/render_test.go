@@ -127,6 +127,7 @@ func TestBadSourcesNameTheCause(t *testing.T) {
 		`"..tmpl" does not give a file name`:                               {entrypoint: "", "..tmpl": ""},
 		"main.vcl is saved as UTF-16":                                      {entrypoint: "\xff\xfev\x00"},
 		`x.tmpl:2: function "upper" not defined`:                           {entrypoint: "", "x.tmpl": "\n{{ upper 1 }}"},
+		`function "leave" not defined`:                                     {entrypoint: "", "x.tmpl": "{{ leave }}"},
 		"can't evaluate field Backend ":                                    {entrypoint: "", "x.tmpl": "{{ .Backend }}"},
 		`map has no entry for key "row"`:                                   {entrypoint: "", "x.tmpl": "{{ range .Backends }}{{ .NodeLabels.row }}{{ end }}"},
 	} {
@@ -141,12 +142,14 @@ func TestRunawayTemplatesAreCutOff(t *testing.T) {
 		text string
 		want error
 	}{
-		"output":           {`{{ range 100000 }}` + strings.Repeat("x", 1<<16) + `{{ end }}`, errOutput},
-		"a silent loop":    {`{{ range 1000000000000 }}{{ continue }}{{ end }}`, errTime},
-		"recursion":        {`{{ define "x" }}{{ template "x" }}{{ end }}{{ template "x" }}`, errDepth},
-		"a growing string": {`{{ $s := "x" }}{{ range 64 }}{{ $s = print $s $s }}{{ end }}`, errOutput},
-		"padding":          {`{{ $s := printf "` + strings.Repeat("%1000000[1]d", 100) + `" 1 }}`, errOutput},
-		"a padded list":    {`{{ $s := printf "%1000000v" . }}`, errOutput},
+		"output":                   {`{{ range 100000 }}` + strings.Repeat("x", 1<<16) + `{{ end }}`, errOutput},
+		"a silent loop":            {`{{ range 1000000000000 }}{{ continue }}{{ end }}`, errTime},
+		"recursion":                {`{{ define "x" }}{{ template "x" }}{{ end }}{{ template "x" }}`, errDepth},
+		"a silent recursion":       {`{{ define "x" }}{{ with . }}{{ template "x" slice . 1 }}{{ template "x" slice . 1 }}{{ end }}{{ end }}{{ template "x" "` + strings.Repeat("x", 90) + `" }}`, errTime},
+		"a silent loop in an else": {`{{ with 0 }}{{ else }}{{ range 1000000000000 }}{{ end }}{{ end }}`, errTime},
+		"a growing string":         {`{{ $s := "x" }}{{ range 64 }}{{ $s = print $s $s }}{{ end }}`, errOutput},
+		"padding":                  {`{{ $s := printf "` + strings.Repeat("%1000000[1]d", 100) + `" 1 }}`, errOutput},
+		"a padded list":            {`{{ $s := printf "%1000000v" . }}`, errOutput},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -58,7 +58,8 @@ func tokenize(text string, visit func(token)) {
 }
 
 func isWordByte(c byte) bool {
-	return c == '_' || c == '-' || c == '.' || '0' <= c && c <= '9' || 'a' <= c|0x20 && c|0x20 <= 'z'
+	letter, digit := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z', '0' <= c && c <= '9'
+	return letter || digit || c == '_' || c == '-' || c == '.'
 }
 
 // place is the offset just past a token.
@@ -121,9 +122,15 @@ func (s *scanner) include(pattern string) {
 	}
 }
 
+// followsInclude allows for a flag before the file's name, as in include +glob "*.vcl".
+func followsInclude(before [3]token) bool {
+	withPlusFlag := before[2].is("include") && before[1].is("+")
+	return before[0].is("include") || before[1].is("include") || withPlusFlag
+}
+
 func (s *scanner) visit(f *file, t token, before [3]token) {
 	switch {
-	case t.quoted && (before[0].is("include") || before[1].is("include") || before[2].is("include") && before[1].is("+")):
+	case t.quoted && followsInclude(before):
 		s.last = [3]token{}
 		s.include(t.text)
 	case t.quoted:
