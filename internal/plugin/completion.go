@@ -67,7 +67,7 @@ func (s *session) completeObject(ctx context.Context, args []string, typed strin
 		}
 		return words, nil
 	}
-	k, err := parseKind(word)
+	k, err := lookupKind(word)
 	if err != nil {
 		return nil, err
 	}

@@ -32,16 +32,22 @@ var (
 	}
 )
 
-// parseKind accepts the spellings that kubectl does, such as the deployment.apps that -o name prints.
-func parseKind(word string) (kind, error) {
-	name, group, _ := strings.Cut(strings.ToLower(word), ".")
+// spellings returns what kubectl takes for the kind, such as deploy and deployments.v1.apps.
+func (k kind) spellings() (all []string) {
+	for _, name := range []string{strings.ToLower(k.name), k.resource.Resource, k.short} {
+		all = append(all, name, name+"."+k.resource.Group, name+"."+k.resource.Version+"."+k.resource.Group)
+	}
+	return all
+}
+
+// lookupKind asks no discovery, in which the vendor's CouchbaseCluster could shadow ours.
+func lookupKind(word string) (kind, error) {
 	var known []string
 	for _, k := range kinds {
-		singular := strings.ToLower(k.name)
-		if slices.Contains([]string{singular, k.short, k.resource.Resource}, name) && (group == "" || strings.HasSuffix(group, k.resource.Group)) {
+		if slices.Contains(k.spellings(), strings.ToLower(word)) {
 			return k, nil
 		}
-		known = append(known, fmt.Sprintf("%s (%s)", singular, k.short))
+		known = append(known, fmt.Sprintf("%s (%s)", strings.ToLower(k.name), k.short))
 	}
 	return kind{}, fmt.Errorf("%q is not a kind that zonewise knows: write KIND/NAME, where KIND is one of %s", word, strings.Join(known, ", "))
 }
@@ -87,7 +93,7 @@ func (s *session) explainCommand() *cobra.Command {
 
 func (s *session) explain(ctx context.Context, args []string) (report, error) {
 	word, name, slashed := strings.Cut(strings.Join(args, "/"), "/")
-	k, err := parseKind(word)
+	k, err := lookupKind(word)
 	if err != nil {
 		return nil, err
 	}

@@ -36,7 +36,7 @@ type traffic struct {
 	Varnishes map[string]int `json:"varnishPodsByZone"`
 	Backends  map[string]int `json:"backendsByZone"`
 	weights.Traffic
-	Modes []modeOutcome `json:"modes,omitempty"`
+	Modes []modePrediction `json:"modes,omitempty"`
 }
 
 type lostTraffic struct {
@@ -44,7 +44,7 @@ type lostTraffic struct {
 	traffic
 }
 
-type modeOutcome struct {
+type modePrediction struct {
 	Mode      v1alpha1.ZoneBalancingType `json:"mode"`
 	CrossZone float64                    `json:"crossZone"`
 	Hottest   float64                    `json:"hottest"`
@@ -69,13 +69,16 @@ func (v varnishState) topology() weights.Topology {
 func (v varnishState) predict(topology weights.Topology) traffic {
 	balancing := v.Spec.Backend.ZoneBalancing
 	t := traffic{Varnishes: topology.Varnishes, Backends: topology.Backends, Traffic: weights.Predict(balancing, topology)}
-	for _, balancing.Type = range []v1alpha1.ZoneBalancingType{
-		v1alpha1.ZoneBalancingDisabled, v1alpha1.ZoneBalancingAuto, v1alpha1.ZoneBalancingBalanced, v1alpha1.ZoneBalancingThresholds,
-	} {
-		if len(t.Flows) > 0 && (balancing.Type != v1alpha1.ZoneBalancingThresholds || len(balancing.Thresholds) > 0) {
-			other := weights.Predict(balancing, topology)
-			t.Modes = append(t.Modes, modeOutcome{balancing.Type, other.CrossZone, other.Hottest})
-		}
+	if len(t.Flows) == 0 {
+		return t
+	}
+	modes := []v1alpha1.ZoneBalancingType{v1alpha1.ZoneBalancingDisabled, v1alpha1.ZoneBalancingAuto, v1alpha1.ZoneBalancingBalanced}
+	if len(balancing.Thresholds) > 0 {
+		modes = append(modes, v1alpha1.ZoneBalancingThresholds)
+	}
+	for _, mode := range modes {
+		other := weights.Predict(v1alpha1.ZoneBalancing{Type: mode, Thresholds: balancing.Thresholds}, topology)
+		t.Modes = append(t.Modes, modePrediction{mode, other.CrossZone, other.Hottest})
 	}
 	return t
 }
@@ -119,13 +122,13 @@ func (s *session) explainVarnish(ctx context.Context, name string, nodes nodeSet
 func (v varnishState) describePods(currentVersion string, all nodeSet) []varnishPod {
 	pods := []varnishPod{}
 	for _, pod := range v.pods {
-		said := pod.Annotations
+		annotations := pod.Annotations
 		pods = append(pods, varnishPod{
 			Name: pod.Name, Zone: topology.Zone(all.labels(pod.Spec.NodeName)), Ready: backends.Ready(pod) && pod.DeletionTimestamp == nil,
-			ConfigMapVersion: said[v1alpha1.AnnotationConfigMapVersion], VCLVersion: said[v1alpha1.AnnotationVCLVersion],
-			Current:     currentVersion != "" && said[v1alpha1.AnnotationConfigMapVersion] == currentVersion,
-			LocalWeight: said[v1alpha1.AnnotationLocalWeight], RemoteWeight: said[v1alpha1.AnnotationRemoteWeight],
-			Problem: cmp.Or(said[v1alpha1.AnnotationVCLError], said[v1alpha1.AnnotationBackendProblem]),
+			ConfigMapVersion: annotations[v1alpha1.AnnotationConfigMapVersion], VCLVersion: annotations[v1alpha1.AnnotationVCLVersion],
+			Current:     currentVersion != "" && annotations[v1alpha1.AnnotationConfigMapVersion] == currentVersion,
+			LocalWeight: annotations[v1alpha1.AnnotationLocalWeight], RemoteWeight: annotations[v1alpha1.AnnotationRemoteWeight],
+			Problem: cmp.Or(annotations[v1alpha1.AnnotationVCLError], annotations[v1alpha1.AnnotationBackendProblem]),
 		})
 	}
 	slices.SortFunc(pods, func(a, b varnishPod) int {
@@ -149,8 +152,11 @@ func (r *varnishReport) print(p *page) {
 	rows := [][]string{row("POD", "ZONE", "READY", "VCL VERSION", "LOCAL:REMOTE WEIGHT")}
 	var problems [][]string
 	for _, pod := range r.Pods {
-		rows = append(rows, row(pod.Name, zoneName(pod.Zone), map[bool]string{true: "yes", false: "no"}[pod.Ready], pod.version(),
-			weight(pod.LocalWeight)+":"+weight(pod.RemoteWeight)))
+		ready := "no"
+		if pod.Ready {
+			ready = "yes"
+		}
+		rows = append(rows, row(pod.Name, zoneName(pod.Zone), ready, pod.version(), weight(pod.LocalWeight)+":"+weight(pod.RemoteWeight)))
 		if pod.Problem != "" {
 			problems = append(problems, row(pod.Name, pod.Problem))
 		}
@@ -205,22 +211,15 @@ func (pod varnishPod) version() string {
 	return version + ", outdated"
 }
 
-func total(byZone map[string]int) (sum int) {
-	for _, n := range byZone {
-		sum += n
-	}
-	return sum
-}
-
 // peak is the hottest backend's share of all requests. There must be a flow.
-func (t traffic) peak() float64 { return t.Hottest / float64(total(t.Backends)) }
+func (t traffic) peak() float64 { return t.Hottest / float64(weights.Total(t.Backends)) }
 
 // outage says why there is no traffic, or returns "".
 func (t traffic) outage() string {
 	switch {
-	case total(t.Varnishes) == 0:
+	case weights.Total(t.Varnishes) == 0:
 		return "no Varnish pod is ready"
-	case total(t.Backends) == 0:
+	case weights.Total(t.Backends) == 0:
 		return "no backend is serving"
 	}
 	return ""

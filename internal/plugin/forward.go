@@ -14,21 +14,22 @@ import (
 	"k8s.io/client-go/transport/spdy"
 	"k8s.io/streaming/pkg/httpstream"
 
+	"github.com/zonewise/zonewise/internal/outcome"
 	"github.com/zonewise/zonewise/internal/varnish/backends"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 )
 
 // forward is the purge.Dialer for a caller outside the cluster. It opens no local port.
 func (s *session) forward(ctx context.Context, pod backends.Endpoint) (io.ReadWriteCloser, error) {
-	type outcome struct {
+	type result struct {
 		tunnel *tunnel
 		err    error
 	}
-	opened := make(chan outcome)
+	opened := make(chan result)
 	go func() { // client-go's dialers take no context
 		t, err := s.openTunnel(pod)
 		select {
-		case opened <- outcome{t, err}:
+		case opened <- result{t, err}:
 		case <-ctx.Done():
 			if err == nil {
 				t.Close()
@@ -47,7 +48,8 @@ func (s *session) forward(ctx context.Context, pod backends.Endpoint) (io.ReadWr
 }
 
 // openTunnel dials as kubectl port-forward does: through a WebSocket, else with plain SPDY.
-func (s *session) openTunnel(pod backends.Endpoint) (*tunnel, error) {
+func (s *session) openTunnel(pod backends.Endpoint) (_ *tunnel, err error) {
+	defer outcome.Recover(&err)
 	url := s.kube.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("portforward").URL()
 	webSocket, err := portforward.NewSPDYOverWebsocketDialerForStreaming(url, s.config)
 	if err != nil {

@@ -15,8 +15,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/zonewise/zonewise/internal/couchbase/membership"
+	"github.com/zonewise/zonewise/internal/outcome"
 	"github.com/zonewise/zonewise/internal/topology"
 	"github.com/zonewise/zonewise/internal/varnish/backends"
 	couchbasev1alpha1 "github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
@@ -58,12 +60,11 @@ func (n nodeSet) labels(name string) map[string]string {
 }
 
 func (n nodeSet) zones() []string {
-	zones := map[string]bool{}
+	zones := sets.New[string]()
 	for _, node := range n {
-		zones[topology.Zone(node.Labels)] = true
+		zones.Insert(topology.Zone(node.Labels))
 	}
-	delete(zones, "")
-	return slices.Sorted(maps.Keys(zones))
+	return sets.List(zones.Delete(""))
 }
 
 // checkZone refuses a mistyped zone, whose loss would look harmless. Groups count as zones too.
@@ -174,7 +175,8 @@ func (s *session) readVarnish(ctx context.Context, name string, nodes nodeSet) (
 			}
 			sources = append(sources, queries[key])
 		}
-		reads.Go(func() error {
+		reads.Go(func() (err error) {
+			defer outcome.Recover(&err)
 			var selected []*corev1.Pod
 			for _, read := range sources {
 				pods, err := read()

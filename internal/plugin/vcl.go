@@ -126,10 +126,8 @@ func (s *session) vcl(ctx context.Context, name string, options vclOptions) (rep
 
 // varnishName accepts what kubectl get -o name prints.
 func varnishName(arg string) string {
-	if word, name, slashed := strings.Cut(arg, "/"); slashed {
-		if k, _ := parseKind(word); k == varnishKind {
-			return name
-		}
+	if word, name, slashed := strings.Cut(arg, "/"); slashed && slices.Contains(varnishKind.spellings(), strings.ToLower(word)) {
+		return name
 	}
 	return arg
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/zonewise/zonewise/internal/couchbase/membership"
 	"github.com/zonewise/zonewise/internal/vpa/sizing"
 	"github.com/zonewise/zonewise/pkg/controller/vpa"
+	"github.com/zonewise/zonewise/pkg/weights"
 )
 
 // zoneLoss is what losing a zone would do to the whole cluster. Each list has the worst first.
@@ -120,8 +121,8 @@ func (l *zoneLoss) print(p *page) {
 		} else if vc.After.outage() == "" {
 			crossZone, hottest = change(percent(vc.Before.CrossZone), percent(vc.After.CrossZone)), fmt.Sprintf("%.2f× today's load", vc.surge())
 		}
-		rows = append(rows, row(vc.path(), change(fmt.Sprint(total(vc.Before.Varnishes)), fmt.Sprint(total(vc.After.Varnishes))),
-			change(fmt.Sprint(total(vc.Before.Backends)), fmt.Sprint(total(vc.After.Backends))), crossZone, hottest))
+		rows = append(rows, row(vc.path(), change(fmt.Sprint(weights.Total(vc.Before.Varnishes)), fmt.Sprint(weights.Total(vc.After.Varnishes))),
+			change(fmt.Sprint(weights.Total(vc.Before.Backends)), fmt.Sprint(weights.Total(vc.After.Backends))), crossZone, hottest))
 	}
 	if len(rows) > 0 {
 		p.heading("Traffic without %s, before any pod is replaced", l.Zone)

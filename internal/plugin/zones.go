@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/zonewise/zonewise/internal/couchbase/membership"
+	"github.com/zonewise/zonewise/internal/outcome"
 	"github.com/zonewise/zonewise/internal/topology"
 	"github.com/zonewise/zonewise/internal/varnish/backends"
 	"github.com/zonewise/zonewise/internal/vpa/sizing"
@@ -73,15 +74,18 @@ func (s *session) zones(ctx context.Context, _ []string) (report, error) {
 		reads, rctx = errgroup.WithContext(ctx)
 	)
 	reads.Go(func() (err error) {
+		defer outcome.Recover(&err)
 		varnishes, err = s.readVarnish(rctx, "", nodes)
 		return unlessNoCRD(err)
 	})
 	reads.Go(func() (err error) {
+		defer outcome.Recover(&err)
 		couchbases, err = s.readCouchbase(rctx, "", nodes)
 		return unlessNoCRD(err)
 	})
 	if s.lostZone != "" {
 		reads.Go(func() (err error) {
+			defer outcome.Recover(&err)
 			survey, err = vpa.NewSurvey(rctx, s.config, s.kube, s.namespace, "")
 			return err
 		})

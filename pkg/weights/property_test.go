@@ -27,7 +27,7 @@ func TestBalancedIsOptimal(t *testing.T) {
 		// At equal load a zone's backends take a fixed share, and what it sends beyond that must leave.
 		least := 0.0
 		for zone, n := range topology.Varnishes {
-			least += max(0, float64(n)/float64(total(topology.Varnishes))-float64(topology.Backends[zone])/float64(total(topology.Backends)))
+			least += max(0, float64(n)/float64(Total(topology.Varnishes))-float64(topology.Backends[zone])/float64(Total(topology.Backends)))
 		}
 		// No weight is below Min, which lets up to 4000 * 0.001 / 1000 of a zone's traffic stray.
 		if got := Predict(balancedMode, topology); got.CrossZone > least+0.005 || got.Hottest > 1.005 {

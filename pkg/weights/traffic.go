@@ -41,7 +41,7 @@ func Predict(balancing v1alpha1.ZoneBalancing, topology Topology) Traffic {
 		w := For(balancing, topology, from)
 		flow := Flow{From: from, To: w.Shares(topology.Backends), Reason: w.Reason}
 		for _, to := range backendZones {
-			ofAll := flow.To[to] * float64(topology.Varnishes[from]) / float64(total(topology.Varnishes))
+			ofAll := flow.To[to] * float64(topology.Varnishes[from]) / float64(Total(topology.Varnishes))
 			received[to] += ofAll
 			if to != from {
 				traffic.CrossZone += ofAll
@@ -50,7 +50,7 @@ func Predict(balancing v1alpha1.ZoneBalancing, topology Topology) Traffic {
 		traffic.Flows = append(traffic.Flows, flow)
 	}
 	for _, zone := range backendZones {
-		if load := received[zone] * float64(total(topology.Backends)) / float64(topology.Backends[zone]); load > traffic.Hottest {
+		if load := received[zone] * float64(Total(topology.Backends)) / float64(topology.Backends[zone]); load > traffic.Hottest {
 			traffic.Hottest, traffic.HottestZone = load, zone
 		}
 	}

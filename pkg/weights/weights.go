@@ -60,7 +60,7 @@ func For(balancing v1alpha1.ZoneBalancing, topology Topology, zone string) Weigh
 	switch {
 	case Mode(balancing) == v1alpha1.ZoneBalancingDisabled:
 		w = equal("zone balancing is disabled")
-	case total(topology.Backends) == 0:
+	case Total(topology.Backends) == 0:
 		w = equal("there are no backends")
 	case balancing.Type == v1alpha1.ZoneBalancingBalanced:
 		w = balanced(topology, zone)
@@ -136,8 +136,8 @@ func byThreshold(thresholds []v1alpha1.Threshold, c backendCounts) Weights {
 func balanced(topology Topology, own string) Weights {
 	// A pod that is not ready yet, or no longer, still needs weights for what reaches it.
 	ownVarnishes := max(topology.Varnishes[own], 1)
-	varnishes := total(topology.Varnishes) - topology.Varnishes[own] + ownVarnishes
-	backends := total(topology.Backends)
+	varnishes := Total(topology.Varnishes) - topology.Varnishes[own] + ownVarnishes
+	backends := Total(topology.Backends)
 
 	// In units of 1/(varnishes*backends) of all traffic, every amount is a whole number.
 	demand := ownVarnishes * backends
@@ -151,7 +151,7 @@ func balanced(topology Topology, own string) Weights {
 
 	perBackend := map[string]float64{}
 	for zone, room := range spare {
-		perBackend[zone] = float64(demand-kept) * float64(room) / float64(max(total(spare), 1)*topology.Backends[zone])
+		perBackend[zone] = float64(demand-kept) * float64(room) / float64(max(Total(spare), 1)*topology.Backends[zone])
 	}
 	if kept > 0 {
 		perBackend[own] = float64(kept) / float64(topology.Backends[own])
@@ -171,7 +171,8 @@ func balanced(topology Topology, own string) Weights {
 	return w
 }
 
-func total(counts map[string]int) int {
+// Total adds up the counts of all zones.
+func Total(counts map[string]int) int {
 	sum := 0
 	for _, n := range counts {
 		sum += n

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/zonewise/zonewise/internal/outcome"
 	"github.com/zonewise/zonewise/internal/varnish/admin"
 	"github.com/zonewise/zonewise/internal/varnish/backends"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
@@ -59,7 +60,7 @@ func Purge(ctx context.Context, request Request, pods []backends.Backend, secret
 			err := banOn(ctx, pod.Endpoint, ban, secret, dial)
 			results[i] = Result{Pod: pod.Name, Purged: err == nil}
 			if err != nil {
-				results[i].Error = err.Error()
+				results[i].Error = outcome.Truncate(err.Error())
 			}
 			return err
 		})
@@ -73,7 +74,8 @@ func Purge(ctx context.Context, request Request, pods []backends.Backend, secret
 	return results, err
 }
 
-func banOn(ctx context.Context, pod backends.Endpoint, ban []string, secret []byte, dial Dialer) error {
+func banOn(ctx context.Context, pod backends.Endpoint, ban []string, secret []byte, dial Dialer) (err error) {
+	defer outcome.Recover(&err)
 	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
 	conn, err := dial(ctx, pod)
