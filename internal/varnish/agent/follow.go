@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/zonewise/zonewise/internal/outcome"
 	"github.com/zonewise/zonewise/internal/varnish/admin"
 	"github.com/zonewise/zonewise/internal/varnish/backends"
 	"github.com/zonewise/zonewise/internal/varnish/vcl"
@@ -65,15 +66,16 @@ func (a *agent) apply(ctx context.Context, s *snapshot) error {
 		}
 		start := time.Now()
 		err := a.serve(ctx, r, s)
-		p, broken := errors.AsType[*problem](err)
+		// An Outcome is a VCL that cannot be served. Any other error is a varnishd that cannot be reached.
+		failure, broken := errors.AsType[outcome.Outcome](err)
 		if !broken {
 			return err
 		}
-		if r.problem == nil || *r.problem != *p {
-			klog.FromContext(ctx).Error(p, "Cannot serve the VCL", "configMapVersion", r.resourceVersion)
+		if failure != r.failure {
+			klog.FromContext(ctx).Error(failure, "Cannot serve the VCL", "configMapVersion", r.resourceVersion)
 		}
 		a.metrics.reloads.WithLabelValues("error").Inc()
-		r.fail(p, time.Since(start))
+		r.fail(failure, time.Since(start))
 		a.traffic.EnqueueAfter(followKey, r.backoff)
 	}
 	return nil
@@ -88,7 +90,7 @@ func (a *agent) serve(ctx context.Context, r *revision, s *snapshot) error {
 	}
 	rendered, err := vcl.Render(r.source, view)
 	if err != nil {
-		return &problem{reasonInvalidConfigMap, err.Error()}
+		return outcome.New(reasonInvalidConfigMap, "%v", err)
 	}
 	if s.terminating {
 		rendered.CloseConnections()
@@ -134,7 +136,7 @@ func (a *agent) serve(ctx context.Context, r *revision, s *snapshot) error {
 
 // recordServed records that the active VCL is r's.
 func (a *agent) recordServed(ctx context.Context, r *revision) {
-	r.problem, r.backoff = nil, 0
+	r.failure, r.backoff = outcome.Outcome{}, 0
 	a.good = r
 	a.save(ctx)
 }
@@ -146,12 +148,12 @@ func (a *agent) load(ctx context.Context, next *loaded, rendered *vcl.Rendered, 
 		if refusal, ok := errors.AsType[*admin.Refusal](err); ok {
 			// Each attempt has another name, which must not make the same error look new.
 			message := regexp.MustCompile(next.Name+`[.\d]*`).ReplaceAllString(refusal.Message, "new")
-			return &problem{reason, rendered.Explain(message)}
+			return outcome.Outcome{Reason: reason, Message: rendered.Explain(message)}
 		}
 		return err
 	}
 	if err := a.writeFiles(rendered); err != nil {
-		return &problem{reasonReload, err.Error()}
+		return outcome.New(reasonReload, "%v", err)
 	}
 	if _, err := v.Do(ctx, "vcl.load", next.Name, filepath.Join(a.config.VCLDir, rendered.Entrypoint)); err != nil {
 		return asVCLError(reasonCompilation, err)
@@ -161,17 +163,12 @@ func (a *agent) load(ctx context.Context, next *loaded, rendered *vcl.Rendered, 
 	if s, _ := a.inputs.snapshot(); s != nil {
 		view = s.view
 	}
-	use := func() error {
-		_, err := v.Do(ctx, "vcl.use", next.Name)
-		return err
-	}
 	if v.running {
 		if err := a.prepare(ctx, next, view); err != nil {
 			return err
 		}
-		return asVCLError(reasonReload, use())
 	}
-	if err := use(); err != nil {
+	if _, err := v.Do(ctx, "vcl.use", next.Name); err != nil || v.running {
 		return asVCLError(reasonReload, err)
 	}
 	// A child starts only if every loaded VCL does, so one that failed before must go first.
@@ -179,7 +176,7 @@ func (a *agent) load(ctx context.Context, next *loaded, rendered *vcl.Rendered, 
 		return err
 	}
 	if _, err := v.Do(ctx, "start"); admin.Refused(err) {
-		return &problem{reasonReload, "varnishd does not start with this VCL, mostly because vcl_init fails: the varnish container's log has the cause"}
+		return outcome.New(reasonReload, "varnishd does not start with this VCL, mostly because vcl_init fails: the varnish container's log has the cause")
 	} else if err != nil {
 		return err
 	}

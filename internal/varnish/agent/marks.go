@@ -1,9 +1,9 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"time"
 
@@ -59,8 +59,9 @@ func (l *loaded) wantedMarks(view vcl.View, known map[string]admin.Health) map[s
 	marks := map[string]admin.Health{}
 	for _, d := range l.Declared {
 		_, trusted := l.trusted[d.Name]
-		spared := bridging && known != nil && known[d.Name] != admin.Sick && !l.unused
-		if d.Switchable && !serving[d.Pod] && !spared {
+		inUse := !l.unused && known != nil && known[d.Name] != admin.Sick
+		wanted := serving[d.Pod] || bridging && inUse
+		if d.Switchable && !wanted {
 			marks[d.Name] = admin.Sick
 		} else if trusted {
 			marks[d.Name] = admin.Healthy
@@ -79,12 +80,11 @@ func (l *loaded) mark(ctx context.Context, cli *admin.Client, view vcl.View) (sw
 		wanted = l.wantedMarks(view, known) // the first pass may find stale probes
 		for _, d := range l.Declared {
 			was, mark := known[d.Name], wanted[d.Name]
-			if (mark == admin.Sick) != off || known != nil && was == mark {
+			unchanged := known != nil && was == mark
+			if unchanged || (mark == admin.Sick) != off {
 				continue
 			}
-			if mark == "" {
-				mark = admin.Auto
-			}
+			mark = cmp.Or(mark, admin.Auto)
 			if err := ignoreUnknown(cli.SetHealth(ctx, l.Name, d.Name, mark)); err != nil {
 				return switched, err
 			}
@@ -164,7 +164,7 @@ func (l *loaded) awaitFirstProbe(ctx context.Context, cli *admin.Client, view vc
 // review ends trust that is no longer needed or deserved, and notices lost marks. It reports
 // whether the marks need to be sent again.
 func (l *loaded) review(ctx context.Context, cli *admin.Client) (stale bool, err error) {
-	for _, name := range slices.Collect(maps.Keys(l.trusted)) {
+	for name := range l.trusted {
 		state, err := cli.Backend(ctx, l.Name, name)
 		switch {
 		case ignoreUnknown(err) != nil:

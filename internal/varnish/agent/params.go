@@ -20,14 +20,10 @@ var slowFlags = regexp.MustCompile(` -(O\w*|g\d?)\b`)
 
 // adjustParams sets what the agent would otherwise need as arguments of varnishd.
 func (v *varnishd) adjustParams(ctx context.Context) error {
-	for name, wanted := range map[string]func(admin.Param) string{
-		"vcl_path":   func(path admin.Param) string { return searchFirst(v.config.VCLDir, path.Value) },
-		"cc_command": ifDefault(func(command string) string { return slowFlags.ReplaceAllString(command, "") }),
-		"ban_cutoff": ifDefault(func(string) string { return maxBans }),
-	} {
+	for _, name := range []string{"vcl_path", "cc_command", "ban_cutoff"} {
 		param, err := v.Param(ctx, name)
-		if err == nil && wanted(param) != param.Value {
-			_, err = v.Do(ctx, "param.set", name, wanted(param))
+		if wanted := v.wantedParam(name, param); err == nil && wanted != param.Value {
+			_, err = v.Do(ctx, "param.set", name, wanted)
 		}
 		if admin.Refused(err) {
 			// Whoever starts varnishd can make a parameter read-only, and then knows best.
@@ -39,19 +35,15 @@ func (v *varnishd) adjustParams(ctx context.Context) error {
 	return nil
 }
 
-// ifDefault changes only a parameter that is at its default.
-func ifDefault(change func(string) string) func(admin.Param) string {
-	return func(param admin.Param) string {
-		if param.Value != param.Default {
-			return param.Value
-		}
-		return change(param.Value)
+func (v *varnishd) wantedParam(name string, param admin.Param) string {
+	// The user's own -p wins, except that includes must be found.
+	switch isDefault := param.Value == param.Default; {
+	case name == "vcl_path" && !strings.HasPrefix(param.Value+":", v.config.VCLDir+":"):
+		return v.config.VCLDir + ":" + param.Value
+	case name == "cc_command" && isDefault:
+		return slowFlags.ReplaceAllString(param.Value, "")
+	case name == "ban_cutoff" && isDefault:
+		return maxBans
 	}
-}
-
-func searchFirst(dir, path string) string {
-	if first, _, _ := strings.Cut(path, ":"); first == dir {
-		return path
-	}
-	return dir + ":" + path
+	return param.Value
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -14,17 +13,15 @@ import (
 	"k8s.io/client-go/tools/record"
 	"k8s.io/klog/v2"
 
+	"github.com/zonewise/zonewise/internal/outcome"
 	"github.com/zonewise/zonewise/internal/varnish/backends"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/controller"
+	"github.com/zonewise/zonewise/pkg/weights"
 )
 
-const (
-	// reportDelay merges a burst of changes into one write.
-	reportDelay = 100 * time.Millisecond
-	// maxMessage keeps a message fit for an annotation, a condition and an Event.
-	maxMessage = 1000
-)
+// reportDelay merges a burst of changes into one write.
+const reportDelay = 100 * time.Millisecond
 
 // report is what the agent has to say about its pod.
 type report struct {
@@ -36,26 +33,23 @@ type report struct {
 
 // publish hands the outcome of a sync to the reporter and the metrics.
 func (a *agent) publish(ctx context.Context, s *snapshot) {
-	w, serving := s.view.Weights(), 0
-	for _, n := range backends.CountByZone(s.view.Backends) {
-		serving += n
-	}
+	w, serving := s.view.Weights(), weights.Total(backends.CountByZone(s.view.Backends))
 	r := &report{annotations: map[string]string{
 		v1alpha1.AnnotationLocalWeight:    fmt.Sprintf("%f", float64(w.Local)),
 		v1alpha1.AnnotationRemoteWeight:   fmt.Sprintf("%f", float64(w.Remote)),
 		v1alpha1.AnnotationBackends:       strconv.Itoa(serving),
-		v1alpha1.AnnotationBackendProblem: shorten(s.backendProblem),
+		v1alpha1.AnnotationBackendProblem: outcome.Truncate(s.backendProblem),
 	}}
 	if a.active != nil {
 		r.annotations[v1alpha1.AnnotationConfigMapVersion] = a.good.resourceVersion
-		r.annotations[v1alpha1.AnnotationVCLVersion] = shorten(a.good.userVersion)
+		r.annotations[v1alpha1.AnnotationVCLVersion] = outcome.Truncate(a.good.userVersion)
 		r.annotations[v1alpha1.AnnotationActiveVCL] = a.active.Name
 	}
 	// Until the latest VCL has been tried, what the pod says of errors stays as it is.
-	if p := a.problem(s); p != nil {
-		r.annotations[v1alpha1.AnnotationVCLError], r.errorReason = shorten(p.message), p.reason
+	if failure := a.vclError(s); failure.Reason != "" {
+		r.annotations[v1alpha1.AnnotationVCLError], r.errorReason = outcome.Truncate(failure.Message), failure.Reason
 		if a.active == nil {
-			a.setUnready(p.message)
+			a.setUnready(failure.Message)
 		}
 	} else if a.active != nil && a.latest == a.good {
 		r.annotations[v1alpha1.AnnotationVCLError] = ""
@@ -66,24 +60,17 @@ func (a *agent) publish(ctx context.Context, s *snapshot) {
 	a.reporter.wake(reportDelay)
 }
 
-// problem returns why the ConfigMap's VCL is not served, if a person needs to know.
-func (a *agent) problem(s *snapshot) *problem {
+// vclError returns why the ConfigMap's VCL is not served if a person needs to know, and else zero.
+func (a *agent) vclError(s *snapshot) outcome.Outcome {
 	switch {
 	case a.varnishd.problem != "":
-		return &problem{reasonReload, a.varnishd.problem}
+		return outcome.Outcome{Reason: reasonReload, Message: a.varnishd.problem}
 	case s.configMapProblem != "":
-		return &problem{reasonInvalidConfigMap, s.configMapProblem}
+		return outcome.Outcome{Reason: reasonInvalidConfigMap, Message: s.configMapProblem}
 	case a.latest != nil:
-		return a.latest.problem
+		return a.latest.failure
 	}
-	return nil
-}
-
-func shorten(message string) string {
-	if len(message) > maxMessage {
-		message = message[:maxMessage] + "..."
-	}
-	return strings.ToValidUTF8(message, "?")
+	return outcome.Outcome{}
 }
 
 // reporter writes reports to the agent's own pod.

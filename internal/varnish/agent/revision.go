@@ -5,6 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/zonewise/zonewise/internal/outcome"
 	"github.com/zonewise/zonewise/internal/varnish/vcl"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 )
@@ -20,27 +21,22 @@ const (
 // A broken VCL is tried again, because the cause may be a pod, a host name or a full disk.
 const minRetry, maxRetry = time.Second, 30 * time.Second
 
-// problem is a VCL that cannot be served, as opposed to a varnishd that cannot be reached.
-type problem struct{ reason, message string }
-
-func (p *problem) Error() string { return p.message }
-
 // revision is one content of the ConfigMap.
 type revision struct {
 	source vcl.Source
 	// resourceVersion and userVersion are those of the newest ConfigMap with this content.
 	resourceVersion, userVersion string
 
-	// problem is why the last attempt failed. The next comes with any change after notBefore,
-	// and otherwise after backoff.
-	problem   *problem
+	// failure is why the last attempt failed, or zero. The next comes with any change after
+	// notBefore, and otherwise after backoff.
+	failure   outcome.Outcome
 	notBefore time.Time
 	backoff   time.Duration
 }
 
 // fail leaves varnishd and the worker free for traffic at least nine tenths of the time.
-func (r *revision) fail(p *problem, took time.Duration) {
-	r.problem = p
+func (r *revision) fail(failure outcome.Outcome, took time.Duration) {
+	r.failure = failure
 	r.notBefore = time.Now().Add(max(minRetry, 10*took))
 	r.backoff = min(max(2*r.backoff, minRetry), maxRetry)
 }

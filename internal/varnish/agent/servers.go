@@ -26,10 +26,7 @@ func serveHTTP(ctx context.Context, running *sync.WaitGroup, host string, port i
 	}
 	server := &http.Server{Handler: handler, ReadTimeout: requestTimeout, WriteTimeout: 2 * requestTimeout, IdleTimeout: 5 * time.Minute}
 	running.Go(func() { _ = server.Serve(listener) }) // it ends only when closed
-	running.Go(func() {
-		<-ctx.Done()
-		_ = server.Close()
-	})
+	context.AfterFunc(ctx, func() { _ = server.Close() })
 	return nil
 }
 

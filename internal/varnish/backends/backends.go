@@ -4,10 +4,8 @@ package backends
 import (
 	"cmp"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
-	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -23,9 +21,6 @@ type Endpoint struct {
 	IP        string `json:"ip"`
 	Port      int32  `json:"port"`
 }
-
-// Address returns the endpoint's host:port.
-func (e Endpoint) Address() string { return net.JoinHostPort(e.IP, strconv.Itoa(int(e.Port))) }
 
 // Backend is a pod that Varnish can connect to.
 type Backend struct {

@@ -2,6 +2,7 @@ package backends
 
 import (
 	"fmt"
+	"net"
 	"strings"
 	"testing"
 
@@ -72,7 +73,7 @@ var podCases = []struct {
 func outcome(s Selection) string {
 	var words []string
 	for _, b := range s.Backends {
-		words = append(words, fmt.Sprint(b.Address(), " ", b.Serving))
+		words = append(words, fmt.Sprint(net.JoinHostPort(b.IP, fmt.Sprint(b.Port)), " ", b.Serving))
 	}
 	for _, skipped := range s.Skipped {
 		words = append(words, string(skipped.Reason))

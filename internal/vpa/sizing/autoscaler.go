@@ -108,8 +108,11 @@ func policyOf(vpa *vpav1.VerticalPodAutoscaler) Policy {
 		for _, name := range ptr.Deref(entry.ControlledResources, ResourceSet{true, true}.Names()) {
 			c.Resources.add(name)
 		}
-		p.Extras = p.Extras || entry.StartupBoost != nil || entry.OOMBumpUpRatio != nil || entry.OOMMinBumpUp != nil ||
-			entry.MemoryAggregationIntervalSeconds != nil || entry.MemoryAggregationIntervalCount != nil
+		tunesOOM := entry.OOMBumpUpRatio != nil || entry.OOMMinBumpUp != nil
+		tunesAggregation := entry.MemoryAggregationIntervalSeconds != nil || entry.MemoryAggregationIntervalCount != nil
+		if entry.StartupBoost != nil || tunesOOM || tunesAggregation {
+			p.Extras = true
+		}
 		p.Containers = append(p.Containers, c)
 	}
 	return p

@@ -39,9 +39,6 @@ var annotationKeys = []string{
 // maxExcluded bounds the entries that one annotation adds to a VPA.
 const maxExcluded = 100
 
-// fromFlags is the source of a setting that no annotation overrides.
-const fromFlags = "the operator's flags"
-
 // Settings are a workload's defaults with all annotations applied.
 type Settings struct {
 	Defaults
@@ -89,7 +86,7 @@ type resolver struct {
 func resolve(in *Input) (Settings, []outcome.Outcome) {
 	w := in.Workload
 	r := resolver{
-		Settings: Settings{Defaults: in.Defaults, ModeReason: "set by " + fromFlags, Resources: ResourceSet{true, true}},
+		Settings: Settings{Defaults: in.Defaults, ModeReason: "set by the operator's flags", Resources: ResourceSet{true, true}},
 		layers:   []layer{{w.Ref, w.Annotations}, {Ref{kindNamespace, in.NamespaceName}, in.Namespace.Annotations}},
 	}
 	if in.VarnishCluster != nil {

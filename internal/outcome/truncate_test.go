@@ -1,4 +1,4 @@
-package agent
+package outcome
 
 import (
 	"encoding/json"
@@ -6,13 +6,13 @@ import (
 	"testing"
 )
 
-// FuzzAnnotation checks that any text is stored as it was sent. One that came back changed
+// FuzzTruncate checks that any text is stored as it was sent. One that came back changed
 // would be written again without end.
-func FuzzAnnotation(f *testing.F) {
+func FuzzTruncate(f *testing.F) {
 	f.Add("caf\xe9\r\n<\"\x00>")
 	f.Add("x" + strings.Repeat("é", maxMessage))
 	f.Fuzz(func(t *testing.T, text string) {
-		sent, stored := shorten(text), ""
+		sent, stored := Truncate(text), ""
 		patch, _ := json.Marshal(sent)
 		if err := json.Unmarshal(patch, &stored); err != nil || stored != sent || len(sent) > maxMessage+len("...") {
 			t.Fatalf("%q is stored as %q: %v", sent, stored, err)
