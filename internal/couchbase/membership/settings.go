@@ -15,10 +15,10 @@ const maxAutoFailovers = 100
 // planSettings puts right the settings that differ from the spec.
 func (d *decision) planSettings() {
 	if want := d.settings(); !reflect.DeepEqual(want, d.Server.Pool.Settings) {
-		d.addStep(Step{Action: Configure, Settings: want})
+		d.steps = append(d.steps, Step{Action: Configure, Settings: want})
 	}
 	if want := d.autoFailover(); want != d.Server.AutoFailover {
-		d.addStep(Step{Action: SetAutoFailover, AutoFailover: want})
+		d.steps = append(d.steps, Step{Action: SetAutoFailover, AutoFailover: want})
 	}
 }
 

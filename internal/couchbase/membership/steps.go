@@ -39,7 +39,8 @@ func (d *decision) planSteps() outcome.Outcome {
 	return outcome.Outcome{}
 }
 
-func (d *decision) addStep(step Step) *outcome.Outcome {
+// proceedWith ends a stage with one step.
+func (d *decision) proceedWith(step Step) *outcome.Outcome {
 	d.steps = append(d.steps, step)
 	return inProgress
 }
@@ -66,7 +67,7 @@ func (d *decision) initialize() *outcome.Outcome {
 	// A request whose reply was lost may still be at work, so the same member is asked again.
 	seed := seeds[max(0, slices.IndexFunc(seeds, func(m *member) bool { return m.Phase == v1alpha1.MemberJoining }))]
 	seed.Phase = v1alpha1.MemberJoining
-	return d.addStep(Step{Action: Initialize, Members: []string{seed.Name}, Settings: d.settings()})
+	return d.proceedWith(Step{Action: Initialize, Members: []string{seed.Name}, Settings: d.settings()})
 }
 
 // waitForStableCluster waits until Couchbase can be read and is not changing by itself.
@@ -125,7 +126,7 @@ func (d *decision) canDiscardData(m *member) bool {
 // removeLeavingMembers takes out the leaving members that a rebalance cannot: those that are down or only added.
 func (d *decision) removeLeavingMembers() *outcome.Outcome {
 	if idle := d.members.where(func(m *member) bool { return m.is(couchbase.Added) && d.canDiscardData(m) }); len(idle) > 0 {
-		return d.addStep(Step{Action: Eject, Members: idle.names()})
+		return d.proceedWith(Step{Action: Eject, Members: idle.names()})
 	}
 	down := d.members.where(func(m *member) bool {
 		unhealthy := m.is(couchbase.Active) && m.node.Status == couchbase.Unhealthy
@@ -139,7 +140,7 @@ func (d *decision) removeLeavingMembers() *outcome.Outcome {
 		return newOutcome(ReasonDataAtRisk, "failing over %s would lose %d vBuckets that have no live copy: bring the members back, or accept the loss with a hard failover in Couchbase",
 			joinFirst(down.names(), ", "), count)
 	}
-	return d.addStep(Step{Action: FailOver, Members: down.names()})
+	return d.proceedWith(Step{Action: FailOver, Members: down.names()})
 }
 
 // syncServerGroups gives Couchbase the members' zones as its server groups.
@@ -152,10 +153,10 @@ func (d *decision) syncServerGroups() *outcome.Outcome {
 		}
 	}
 	if len(missing) > 0 {
-		return d.addStep(Step{Action: CreateGroups, Groups: missing})
+		return d.proceedWith(Step{Action: CreateGroups, Groups: missing})
 	}
 	if inWrongGroup := grouped.where(func(m *member) bool { return m.listed() && m.node.ServerGroup != m.Group }); len(inWrongGroup) > 0 {
-		return d.addStep(Step{Action: Regroup, Members: inWrongGroup.names()})
+		return d.proceedWith(Step{Action: Regroup, Members: inWrongGroup.names()})
 	}
 	return nil
 }
@@ -181,7 +182,7 @@ func (d *decision) recoverMembers() *outcome.Outcome {
 	}
 	for _, recovery := range []couchbase.Recovery{couchbase.DeltaRecovery, couchbase.FullRecovery} {
 		if names := returning[recovery]; len(names) > 0 {
-			d.addStep(Step{Action: Recover, Members: names, Recovery: recovery})
+			d.steps = append(d.steps, Step{Action: Recover, Members: names, Recovery: recovery})
 		}
 	}
 	if len(returning) > 0 {
@@ -213,7 +214,7 @@ func (d *decision) addMembers() *outcome.Outcome {
 	for _, m := range ready {
 		m.Phase = v1alpha1.MemberJoining
 	}
-	return d.addStep(Step{Action: AddMembers, Members: ready.names()})
+	return d.proceedWith(Step{Action: AddMembers, Members: ready.names()})
 }
 
 // rebalance finishes a change once all of it is in place, or all that will be in good time.
@@ -290,6 +291,6 @@ func (d *decision) startRebalance(step Step) *outcome.Outcome {
 		}
 	}
 	d.status.Rebalance = &v1alpha1.RebalanceStatus{Ejecting: step.Members, Attempts: last.Attempts + 1, LastAttempt: new(d.timestamp())}
-	d.addStep(step)
+	d.steps = append(d.steps, step)
 	return newOutcome(ReasonRebalancing, "a rebalance is starting")
 }
