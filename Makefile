@@ -26,8 +26,8 @@ demo: deps ## Show all three loops on a control plane of its own
 	@go build -o bin/demo ./hack/demo
 	@bin/demo
 
-test: test-deps ## Run the unit and integration tests with the race detector
-	CGO_ENABLED=1 go test -race -timeout 30m $(TEST_FLAGS) ./...
+test: test-deps ## Run the unit and integration tests with the race and cache mutation detectors
+	KUBE_CACHE_MUTATION_DETECTOR=true CGO_ENABLED=1 go test -race -timeout 30m $(TEST_FLAGS) ./...
 
 soak: test-deps ## Run the fault tests in full, with churn for SOAK; SEED and RUN replay a failure
 	ZONEWISE_SOAK=$(SOAK) ZONEWISE_SEED=$(SEED) go test -count 1 -timeout 0 -p 8 -run '$(RUN)' $(TEST_FLAGS) ./test/...

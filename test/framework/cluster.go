@@ -16,6 +16,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -40,6 +41,7 @@ type Cluster struct {
 	caFile    string
 	processes []*Process
 	requests  requestLog
+	builds    sync.Map
 }
 
 // Start starts a cluster. The caller must Stop it.

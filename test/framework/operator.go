@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -24,36 +25,82 @@ func (c *Cluster) OperatorKubeconfig(ctx context.Context) (string, error) {
 // Operator is the operator, running in this process under its shipped RBAC.
 type Operator struct {
 	Metrics *prometheus.Registry
-	// Stop ends it and returns why it ended. It may be called more than once.
-	Stop func() error
+	// Wait returns why it ended, once it has. Stop ends it first. Both may be called more than once.
+	Wait, Stop func() error
 }
+
+// Middleware wraps a transport.
+type Middleware = func(http.RoundTripper) http.RoundTripper
 
 // StartOperator runs loops until ctx ends or Stop is called. All their calls, to the API
 // server and elsewhere, pass through injector, which may be nil. It logs to ctx's logger.
 func (c *Cluster) StartOperator(ctx context.Context, injector *faults.Injector, loops ...operator.Loop) (*Operator, error) {
+	options := operator.Options{Loops: loops}
+	if injector != nil {
+		options.WrapOutbound = injector.Wrap
+	}
+	return c.runOperator(ctx, options)
+}
+
+// runOperator fills in the rest of options, and applies WrapOutbound to the API server's calls too.
+func (c *Cluster) runOperator(ctx context.Context, options operator.Options) (*Operator, error) {
 	kubeconfig, err := c.OperatorKubeconfig(ctx)
 	if err != nil {
 		return nil, err
 	}
-	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
-	if err != nil {
+	if options.Config, err = clientcmd.BuildConfigFromFlags("", kubeconfig); err != nil {
 		return nil, err
 	}
-	config.Wrap(c.requests.wrap)
-	metrics := prometheus.NewRegistry()
-	options := operator.Options{Config: config, Loops: loops, Metrics: metrics}
-	if injector != nil {
-		config.Wrap(injector.Wrap)
-		options.WrapOutbound = injector.Wrap
+	if options.Election == nil { // one that campaigns may run other suites' loops
+		options.Config.Wrap(c.requests.wrap)
 	}
+	options.Config.Wrap(options.WrapOutbound)
+	metrics := prometheus.NewRegistry()
+	options.Metrics = metrics
 
 	ctx, cancel := context.WithCancel(ctx)
 	ended := make(chan error, 1)
 	go func() { ended <- operator.New(options).Run(ctx) }()
-	return &Operator{Metrics: metrics, Stop: sync.OnceValue(func() error {
+	wait := sync.OnceValue(func() error { return <-ended })
+	return &Operator{Metrics: metrics, Wait: wait, Stop: func() error {
 		cancel()
-		return <-ended
-	})}, nil
+		return wait()
+	}}, nil
+}
+
+// Start stops the fixture's operator if it has one, and runs loops until Stop or the test's end.
+func (f *Fixture) Start(loops ...operator.Loop) {
+	f.Helper()
+	f.Stop()
+	f.Operator = Must(f.cluster.StartOperator(f.LogContext(), f.Faults, loops...))(f)
+	f.Cleanup(f.Stop)
+}
+
+// Stop ends the fixture's operator if it has one, and fails the test if that ended with an error.
+func (f *Fixture) Stop() {
+	f.Helper()
+	if running := f.Operator; running != nil {
+		f.Operator = nil
+		Check(f, running.Stop())
+	}
+}
+
+// Kill is Stop for an operator that Faults has crashed, which may end with the injected error.
+func (f *Fixture) Kill() {
+	_ = f.Operator.Stop()
+	f.Operator = nil
+}
+
+// StartCandidate runs one more operator until the test ends, which competes for the Lease in
+// zonewise-system that is named as the namespace. Its calls pass through Faults and then through wrap.
+func (f *Fixture) StartCandidate(leaseDuration time.Duration, wrap Middleware, loops ...operator.Loop) *Operator {
+	f.Helper()
+	candidate := Must(f.cluster.runOperator(f.LogContext(), operator.Options{
+		Loops: loops, Election: &operator.Election{Namespace: "zonewise-system", Name: f.Namespace, LeaseDuration: leaseDuration},
+		WrapOutbound: func(next http.RoundTripper) http.RoundTripper { return f.Faults.Wrap(wrap(next)) },
+	}))(f)
+	f.Cleanup(func() { _ = candidate.Stop() }) // a test that cares why it ended asks
+	return candidate
 }
 
 // requestLog is the set of "verb resource" pairs that operators have asked for.

@@ -34,6 +34,9 @@ func (s Suite) Main(m *testing.M) {
 }
 
 func (s Suite) run(m *testing.M) error {
+	if err := enableMutationDetector(); err != nil {
+		return err
+	}
 	c, err := Start(context.Background(), s.Options)
 	if err != nil {
 		return err

@@ -38,6 +38,7 @@ type Injector struct {
 	mu        sync.Mutex
 	random    *rand.Rand
 	writes    []Call
+	gets      map[string]int
 	lastWrite time.Time
 	onWrite   func(Call)
 	failure   float64
@@ -51,7 +52,7 @@ type Injector struct {
 // New returns an injector that injects nothing yet.
 func New(seed uint64) *Injector {
 	return &Injector{
-		random: rand.New(rand.NewPCG(seed, 0)), lastWrite: time.Now(),
+		random: rand.New(rand.NewPCG(seed, 0)), lastWrite: time.Now(), gets: map[string]int{},
 		watches: watches{streams: map[*stream]bool{}, expired: map[string]int{}},
 	}
 }
@@ -61,6 +62,16 @@ func (i *Injector) Writes() []Call {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	return slices.Clone(i.writes)
+}
+
+// Gets counts the attempts to read single objects of these resources.
+func (i *Injector) Gets(resources ...string) (total int) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	for _, resource := range resources {
+		total += i.gets[resource]
+	}
+	return total
 }
 
 // AwaitQuiet returns once no write has been attempted for the given time, or an error if
@@ -150,6 +161,9 @@ type fate struct {
 func (i *Injector) decide(call Call) fate {
 	i.mu.Lock()
 	defer i.mu.Unlock()
+	if call.Verb == "get" {
+		i.gets[call.Resource]++
+	}
 	result := fate{refusal: -1, dead: i.crashed != nil && i.remaining == 0}
 	if result.dead || !call.isWrite() {
 		return result

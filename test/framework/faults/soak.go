@@ -23,8 +23,11 @@ func SoakTime(t testing.TB) time.Duration {
 	return duration
 }
 
+// soakSeed is one for the whole process, so that it replays all of a test's injectors.
+var soakSeed = rand.Uint64()
+
 // Seed returns ZONEWISE_SEED, else a random seed when soaking, else a fixed one. A test
-// that fails prints how to replay it.
+// that fails with another than the fixed one prints how to replay it.
 func Seed(t testing.TB) uint64 {
 	t.Helper()
 	seed := uint64(1)
@@ -34,10 +37,10 @@ func Seed(t testing.TB) uint64 {
 			t.Fatalf("ZONEWISE_SEED: %v", err)
 		}
 	} else if SoakTime(t) > 0 {
-		seed = rand.Uint64()
+		seed = soakSeed
 	}
 	t.Cleanup(func() {
-		if t.Failed() {
+		if t.Failed() && seed != 1 {
 			t.Logf("replay with: make soak SEED=%d RUN='%s'", seed, t.Name())
 		}
 	})
