@@ -13,7 +13,6 @@ import (
 	"testing"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -69,14 +68,13 @@ spec: {selector: {app: hub}, ports: [{port: 8091}]}
 
 // database is a CouchbaseCluster named db, on the simulator or on the real server.
 type database struct {
-	*testing.T
-	namespace string
+	*framework.Fixture
 	// zoneOf holds the zone of each node.
 	zoneOf map[string]string
 }
 
 func TestCouchbase(t *testing.T) {
-	d := database{t, namespace(t), map[string]string{}}
+	d := database{newFixture(t), map[string]string{}}
 	for _, node := range framework.Must(c.Kube.CoreV1().Nodes().List(t.Context(), metav1.ListOptions{}))(t).Items {
 		if zone := topology.Zone(node.Labels); zone != "" {
 			d.zoneOf[node.Name] = zone
@@ -92,7 +90,7 @@ func TestCouchbase(t *testing.T) {
 		image = *testImage
 		d.startHub(d.nodesIn(zones[2])[0])
 	}
-	kubectl(t, fmt.Sprintf(couchbaseManifest, image, strings.Join(zones[:3], ", "), d.namespace), "-n", d.namespace, "apply", "-f-")
+	d.Apply(fmt.Sprintf(couchbaseManifest, image, strings.Join(zones[:3], ", "), d.Namespace))
 	members := d.awaitWhole("2/1/1 0/1/1")
 	d.awaitReason(v1alpha1.ConditionSurvivesZoneLoss, membership.ReasonRedundant)
 
@@ -121,7 +119,7 @@ func TestCouchbase(t *testing.T) {
 	}
 	t.Logf("it was recovered %s after its return", time.Since(start).Round(time.Second))
 
-	kubectl(t, "", "-n", d.namespace, "patch", "couchbasecluster/db", "--type=json", "-p", `[{"op": "replace", "path": "/spec/servers/0/size", "value": 3}]`)
+	d.Kubectl("patch", "couchbasecluster/db", "--type=json", "-p", `[{"op": "replace", "path": "/spec/servers/0/size", "value": 3}]`)
 	d.awaitWhole("1/1/1 0/1/1")
 }
 
@@ -131,11 +129,11 @@ func (d database) nodesIn(zone string) []string {
 
 // startHub runs the simulation that the members' pods share, and asks for its verdict when the test ends.
 func (d database) startHub(node string) {
-	kubectl(d.T, fmt.Sprintf(hubManifest, node, *testImage), "-n", d.namespace, "apply", "-f-")
-	kubectl(d.T, "", "-n", d.namespace, "wait", "--timeout=3m", "--for=condition=Ready", "pod/hub")
+	d.Apply(fmt.Sprintf(hubManifest, node, *testImage))
+	d.Kubectl("wait", "--timeout=3m", "--for=condition=Ready", "pod/hub")
 	d.Cleanup(func() {
 		var violations []string
-		verdict := c.Kube.CoreV1().Pods(d.namespace).ProxyGet("http", "hub", "8091", "/violations/db."+d.namespace+".svc", nil)
+		verdict := c.Kube.CoreV1().Pods(d.Namespace).ProxyGet("http", "hub", "8091", "/violations/db."+d.Namespace+".svc", nil)
 		framework.Check(d, json.Unmarshal(framework.Must(verdict.DoRaw(context.Background()))(d), &violations))
 		if len(violations) > 0 {
 			d.Errorf("the simulator saw violations:\n%s", strings.Join(violations, "\n"))
@@ -153,7 +151,7 @@ func (d database) await(check func(*v1alpha1.CouchbaseCluster) error) {
 	var db *v1alpha1.CouchbaseCluster
 	var err error
 	if wait.PollUntilContextTimeout(d.Context(), time.Second, patience, true, func(context.Context) (bool, error) {
-		if db, err = c.Zonewise.CouchbaseV1alpha1().CouchbaseClusters(d.namespace).Get(d.Context(), "db", metav1.GetOptions{}); err == nil {
+		if db, err = c.Zonewise.CouchbaseV1alpha1().CouchbaseClusters(d.Namespace).Get(d.Context(), "db", metav1.GetOptions{}); err == nil {
 			err = check(db)
 		}
 		return err == nil, nil
@@ -163,11 +161,7 @@ func (d database) await(check func(*v1alpha1.CouchbaseCluster) error) {
 }
 
 func hasReason(db *v1alpha1.CouchbaseCluster, kind, reason string) error {
-	condition := meta.FindStatusCondition(db.Status.Conditions, kind)
-	if condition == nil || condition.Reason != reason || condition.ObservedGeneration != db.Generation {
-		return fmt.Errorf("%s is %v, want %s", kind, condition, reason)
-	}
-	return nil
+	return framework.HasCondition(db.Status.Conditions, db.Generation, kind, reason)
 }
 
 func (d database) awaitReason(kind, reason string) {
@@ -180,7 +174,7 @@ func (d database) awaitWhole(spread string) map[string]types.UID {
 	d.Helper()
 	var uids map[string]types.UID
 	d.await(func(db *v1alpha1.CouchbaseCluster) error {
-		pods := framework.Must(c.Kube.CoreV1().Pods(d.namespace).List(d.Context(), metav1.ListOptions{LabelSelector: v1alpha1.LabelCluster}))(d).Items
+		pods := d.Pods(v1alpha1.LabelCluster)
 		if db.Status.Spread != spread || len(pods) != int(db.Status.Size) {
 			return fmt.Errorf("%d pods are spread %q, want %q", len(pods), db.Status.Spread, spread)
 		}

@@ -80,12 +80,13 @@ func install(ctx context.Context) error {
 	return errors.Join(applyErr, err)
 }
 
-// namespace creates a namespace that enforces the restricted level, and deletes it after the test.
+// newFixture has a namespace that enforces the restricted level, and deletes it after the test.
 // If the test failed, it first logs what is in there.
-func namespace(t *testing.T) string {
+func newFixture(t *testing.T) *framework.Fixture {
 	t.Helper()
-	name := c.Namespace(t)
-	kubectl(t, "", "label", "namespace", name, "pod-security.kubernetes.io/enforce=restricted")
+	f := c.NewFixture(t)
+	name := f.Namespace
+	f.Kubectl("label", "namespace", name, "pod-security.kubernetes.io/enforce=restricted")
 	t.Cleanup(func() {
 		ctx := context.Background()
 		if t.Failed() {
@@ -97,12 +98,7 @@ func namespace(t *testing.T) string {
 			t.Error(err)
 		}
 	})
-	return name
-}
-
-func kubectl(t *testing.T, stdin string, args ...string) string {
-	t.Helper()
-	return framework.Must(c.Kubectl(t.Context(), stdin, args...))(t)
+	return f
 }
 
 // cutPower powers a node off. The returned function powers it on, as does the end of the test.

@@ -54,13 +54,13 @@ func apiServerDown(s site) {
 		runHook(s.T, *apiOff)
 		restore := sync.OnceFunc(func() { runHook(s.T, *apiOn) })
 		s.Cleanup(restore)
-		time.Sleep(apiOutage)
+		time.Sleep(apiOutage) // the outage itself
 		restore()
 		s.editVCL() // the agents' watches are back
 		s.awaitWhole(3)
 	})
 	framework.Eventually(s, func() error {
-		restarts := kubectl(s.T, "", "-n", "zonewise-system", "get", "pods", "-o", "jsonpath={.items[*].status.containerStatuses[*].restartCount}")
+		restarts := s.Kubectl("-n", "zonewise-system", "get", "pods", "-o", "jsonpath={.items[*].status.containerStatuses[*].restartCount}")
 		if strings.Trim(restarts, "0 ") == "" {
 			return errors.New("the leader did not exit, so -api-off left it the API server")
 		}
@@ -73,22 +73,22 @@ func apiServerDown(s site) {
 func (s site) kill(program, container, neighbour string) {
 	s.Helper()
 	pod := siteName + "-varnish-0"
-	s.kubectl("exec", pod, "-c", neighbour, "--", "sh", "-c",
+	s.Kubectl("exec", pod, "-c", neighbour, "--", "sh", "-c",
 		`for p in /proc/[0-9]*; do if [ "$(cat $p/comm)" = "$0" ]; then kill -KILL "${p#/proc/}"; fi; done 2>/dev/null; true`, program)
-	s.kubectl("wait", "--timeout=2m", "pod/"+pod, fmt.Sprintf(`--for=jsonpath={.status.containerStatuses[?(@.name==%q)].restartCount}=1`, container))
+	s.Kubectl("wait", "--timeout=2m", "pod/"+pod, fmt.Sprintf(`--for=jsonpath={.status.containerStatuses[?(@.name==%q)].restartCount}=1`, container))
 	s.awaitWhole(3)
 	s.awaitNoFailures()
 }
 
 func zoneOffAndOn(s site) {
-	client := s.pods("app=client")[0].Spec.NodeName
+	client := s.Pods("app=client")[0].Spec.NodeName
 	varnishes := s.varnishes()
 	node := varnishes[slices.IndexFunc(varnishes, func(pod corev1.Pod) bool { return pod.Spec.NodeName != client })].Spec.NodeName
 
 	var restore func()
 	s.underLoad(func() {
 		restore = cutPower(s.T, node)
-		s.kubectl("wait", "--timeout=2m", "--for=condition=Ready=Unknown", "node/"+node)
+		s.Kubectl("wait", "--timeout=2m", "--for=condition=Ready=Unknown", "node/"+node)
 		s.awaitNoFailures()
 	})
 	s.underLoad(func() {

@@ -28,10 +28,10 @@ spec:
 `
 
 func TestPlugin(t *testing.T) {
-	ns, pods := namespace(t), []string{"web-varnish-0", "web-varnish-1", "web-varnish-2"}
+	f, pods := newFixture(t), []string{"web-varnish-0", "web-varnish-1", "web-varnish-2"}
 	binary := framework.Must(framework.Build(t.Context(), t.TempDir(), "./cmd/kubectl-zonewise"))(t)
 	plugin := func(args ...string) (string, error) {
-		command := exec.CommandContext(t.Context(), binary, append(args, "--kubeconfig", c.Kubeconfig, "-n", ns)...)
+		command := exec.CommandContext(t.Context(), binary, append(args, "--kubeconfig", c.Kubeconfig, "-n", f.Namespace)...)
 		var stderr strings.Builder
 		command.Stderr = &stderr
 		out, err := command.Output()
@@ -40,17 +40,17 @@ func TestPlugin(t *testing.T) {
 		}
 		return string(out), err
 	}
-	kubectl(t, pluginCluster+"---"+fmt.Sprintf(workloadManifest, "Deployment", "origin", *testImage), "-n", ns, "apply", "-f-")
-	kubectl(t, "", "-n", ns, "scale", "--replicas=3", "deployment/origin")
-	kubectl(t, "", "-n", ns, "rollout", "status", "--timeout=3m", "deployment/origin")
-	kubectl(t, "", "-n", ns, "wait", "--timeout=3m", "--for=condition=Ready", "varnishcluster/web")
+	f.Apply(pluginCluster + "---" + fmt.Sprintf(workloadManifest, "Deployment", "origin", *testImage))
+	f.Kubectl("scale", "--replicas=3", "deployment/origin")
+	f.Kubectl("rollout", "status", "--timeout=3m", "deployment/origin")
+	f.Kubectl("wait", "--timeout=3m", "--for=condition=Ready", "varnishcluster/web")
 
 	t.Run("vcl prints what each agent wrote", func(t *testing.T) {
 		for _, pod := range pods {
 			framework.Eventually(t, func() error {
 				var report struct{ Files map[string]string }
 				framework.Check(t, json.Unmarshal([]byte(framework.Must(plugin("vcl", "web", "--pod", pod, "-o", "json"))(t)), &report))
-				written := kubectl(t, "", "-n", ns, "exec", pod, "-c", "varnish", "--", "cat", "/etc/varnish/backends.vcl")
+				written := f.For(t).Kubectl("exec", pod, "-c", "varnish", "--", "cat", "/etc/varnish/backends.vcl")
 				if rendered := report.Files["backends.vcl"]; rendered != written || strings.Count(written, ".host") != 3 {
 					return fmt.Errorf("%s has\n%s\nand the plugin prints\n%s", pod, written, rendered)
 				}
@@ -66,7 +66,7 @@ func TestPlugin(t *testing.T) {
 	})
 
 	t.Run("reports agree with the operator", func(t *testing.T) {
-		zone := kubectl(t, "", "get", "nodes", "-o", `jsonpath={.items[0].metadata.labels.topology\.kubernetes\.io/zone}`)
+		zone := f.For(t).Kubectl("get", "nodes", "-o", `jsonpath={.items[0].metadata.labels.topology\.kubernetes\.io/zone}`)
 		for line, want := range map[string]string{
 			"explain deployment/origin":       `origin-deployment, up to date`,
 			"explain statefulset/web-varnish": `up to date\s+Target +VarnishCluster/web`,
@@ -85,7 +85,7 @@ func TestPlugin(t *testing.T) {
 		t.Helper()
 		for _, pod := range pods {
 			for _, path := range paths {
-				response := framework.Must(client.Get(fmt.Sprintf("%s/api/v1/namespaces/%s/pods/%s:6081/proxy%s", c.Config.Host, ns, pod, path)))(t) //nolint:bodyclose // closed on the next line
+				response := framework.Must(client.Get(fmt.Sprintf("%s/api/v1/namespaces/%s/pods/%s:6081/proxy%s", c.Config.Host, f.Namespace, pod, path)))(t) //nolint:bodyclose // closed on the next line
 				response.Body.Close()
 				if got := response.Header.Get("X-Varnish-Cache"); got != want {
 					t.Errorf("%s on %s is %q with %s, want %s", path, pod, got, response.Status, want)
@@ -106,7 +106,7 @@ func TestPlugin(t *testing.T) {
 	})
 
 	t.Run("purge fails when a pod is out of reach", func(t *testing.T) {
-		node := kubectl(t, "", "-n", ns, "get", "pod", pods[0], "-o", "jsonpath={.spec.nodeName}")
+		node := f.For(t).Pod(pods[0]).Spec.NodeName
 		cutPower(t, node)
 		out, err := plugin("purge", "web", "/b")
 		t.Log(out, err)

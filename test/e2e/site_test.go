@@ -13,7 +13,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
@@ -29,44 +28,31 @@ const (
 )
 
 // site is a VarnishCluster with backends and a client, in a namespace of its own.
-type site struct {
-	*testing.T
-	namespace string
-}
+type site struct{ *framework.Fixture }
 
 // newSite applies testdata/site.yaml, and grows its cluster to a pod in each zone.
 func newSite(t *testing.T) site {
-	s := site{t, namespace(t)}
+	s := site{newFixture(t)}
 	manifests := string(framework.Must(os.ReadFile("testdata/site.yaml"))(t))
-	kubectl(t, strings.ReplaceAll(manifests, "TEST_IMAGE", *testImage), "-n", s.namespace, "apply", "-f-")
-	s.kubectl("wait", "--timeout=3m", "--for=condition=Ready", "pod/client", "vc/"+siteName)
+	s.Apply(strings.ReplaceAll(manifests, "TEST_IMAGE", *testImage))
+	s.Kubectl("wait", "--timeout=3m", "--for=condition=Ready", "pod/client", "vc/"+siteName)
 	s.patch(`{"spec":{"replicas":3,"backend":{"zoneBalancing":{"type":"auto"}}}}`)
 	s.awaitWhole(3)
 	return s
 }
 
 func (s site) run(name string, test func(site)) {
-	s.Run(name, func(t *testing.T) { test(site{t, s.namespace}) })
-}
-
-func (s site) kubectl(args ...string) string {
-	s.Helper()
-	return kubectl(s.T, "", append([]string{"-n", s.namespace}, args...)...)
+	s.Run(name, func(t *testing.T) { test(site{s.For(t)}) })
 }
 
 func (s site) patch(patch string) {
 	s.Helper()
-	s.kubectl("patch", "vc/"+siteName, "--type=merge", "-p", patch)
+	s.Patch("varnishclusters/"+siteName, patch)
 }
 
-func (s site) pods(selector string) []corev1.Pod {
-	s.Helper()
-	return framework.Must(c.Kube.CoreV1().Pods(s.namespace).List(s.Context(), metav1.ListOptions{LabelSelector: selector}))(s).Items
-}
+func (s site) varnishes() []corev1.Pod { return s.Pods(v1alpha1.LabelOwner) }
 
-func (s site) varnishes() []corev1.Pod { return s.pods(v1alpha1.LabelOwner) }
-
-func (s site) backends() []corev1.Pod { return s.pods("app=nginx") }
+func (s site) backends() []corev1.Pod { return s.Pods("app=nginx") }
 
 // awaitWhole waits until so many Varnish pods are ready and serve every backend, and no others are left.
 func (s site) awaitWhole(replicas int) {
@@ -87,8 +73,8 @@ func (s site) awaitWhole(replicas int) {
 
 func (s site) rollBackends() {
 	s.Helper()
-	s.kubectl("rollout", "restart", "deployment/nginx")
-	s.kubectl("rollout", "status", "--timeout=5m", "deployment/nginx")
+	s.Kubectl("rollout", "restart", "deployment/nginx")
+	s.Kubectl("rollout", "status", "--timeout=5m", "deployment/nginx")
 }
 
 // startLoad has the client pod send requests. The returned function waits for options.Count
@@ -97,7 +83,7 @@ func (s site) startLoad(url string, options load.Options) (finish func() load.Re
 	s.Helper()
 	name := rand.Text()
 	call := func(verb string) *rest.Request {
-		return c.Kube.CoreV1().RESTClient().Verb(verb).Namespace(s.namespace).Resource("pods").Name("client:8080").SubResource("proxy").Suffix(name)
+		return c.Kube.CoreV1().RESTClient().Verb(verb).Namespace(s.Namespace).Resource("pods").Name("client:8080").SubResource("proxy").Suffix(name)
 	}
 	framework.Must(call(http.MethodPost).Param("url", url).Body(framework.Must(json.Marshal(options))(s)).DoRaw(s.Context()))(s)
 	return func() (result load.Result) {

@@ -33,14 +33,14 @@ func TestVarnish(t *testing.T) {
 	s.run("Varnish rollout", func(s site) {
 		s.losesNothing(func() {
 			s.patch(`{"spec":{"updateStrategy":{"type":"RollingUpdate"},"varnish":{"args":["-p","default_ttl=60"]}}}`)
-			s.kubectl("wait", "--for=jsonpath={.spec.updateStrategy.type}=RollingUpdate", "sts/"+siteName+"-varnish")
-			s.kubectl("rollout", "status", "--timeout=5m", "sts/"+siteName+"-varnish")
+			s.Kubectl("wait", "--for=jsonpath={.spec.updateStrategy.type}=RollingUpdate", "sts/"+siteName+"-varnish")
+			s.Kubectl("rollout", "status", "--timeout=5m", "sts/"+siteName+"-varnish")
 			s.awaitWhole(3)
 		})
 	})
 	s.run("Varnish scale-down", func(s site) {
 		s.losesNothing(func() {
-			s.kubectl("scale", "vc/"+siteName, "--replicas=1")
+			s.Kubectl("scale", "vc/"+siteName, "--replicas=1")
 			s.awaitWhole(1)
 		})
 	})
@@ -89,8 +89,8 @@ func (s site) zoneOf(pod *corev1.Pod) string {
 }
 
 func answersVarnishadm(s site) {
-	address := fmt.Sprintf("%[1]s-varnish-0.%[1]s-headless-service.%[2]s.svc.cluster.local:6082", siteName, s.namespace)
-	list := s.kubectl("exec", siteName+"-varnish-1", "-c", "varnish", "--", "varnishadm", "-T", address, "-S", "/etc/varnish-secret/secret", "vcl.list")
+	address := fmt.Sprintf("%[1]s-varnish-0.%[1]s-headless-service.%[2]s.svc.cluster.local:6082", siteName, s.Namespace)
+	list := s.Kubectl("exec", siteName+"-varnish-1", "-c", "varnish", "--", "varnishadm", "-T", address, "-S", "/etc/varnish-secret/secret", "vcl.list")
 	if active := s.varnishes()[0].Annotations[v1alpha1.AnnotationActiveVCL]; active == "" || !strings.Contains(list, active) {
 		s.Errorf("the first pod reports the VCL %q, and lists:\n%s", active, list)
 	}
@@ -99,7 +99,7 @@ func answersVarnishadm(s site) {
 // editVCL changes the entrypoint, and waits until every pod serves the change.
 func (s site) editVCL() {
 	s.Helper()
-	text := s.kubectl("get", "cm/vcl-config", "-o", `jsonpath={.data.entrypoint\.vcl}`) + "\nsub vcl_deliver { set resp.http.Edited = \"yes\"; }\n"
-	version := s.kubectl("patch", "cm/vcl-config", "-p", fmt.Sprintf(`{"data":{"entrypoint.vcl":%q}}`, text), "-o", "jsonpath={.metadata.resourceVersion}")
-	s.kubectl("wait", "--timeout=1m", "--for=jsonpath={.metadata.annotations.configMapVersion}="+version, "pods", "-l", v1alpha1.LabelOwner)
+	text := s.Kubectl("get", "cm/vcl-config", "-o", `jsonpath={.data.entrypoint\.vcl}`) + "\nsub vcl_deliver { set resp.http.Edited = \"yes\"; }\n"
+	version := s.Kubectl("patch", "cm/vcl-config", "-p", fmt.Sprintf(`{"data":{"entrypoint.vcl":%q}}`, text), "-o", "jsonpath={.metadata.resourceVersion}")
+	s.Kubectl("wait", "--timeout=1m", "--for=jsonpath={.metadata.annotations.configMapVersion}="+version, "pods", "-l", v1alpha1.LabelOwner)
 }

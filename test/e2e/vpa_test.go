@@ -8,7 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/zonewise/zonewise/internal/vpa/sizing"
@@ -42,10 +41,10 @@ func TestPodsRunAtTheirVPACaps(t *testing.T) {
 	}
 	for _, kind := range []string{sizing.KindDeployment, sizing.KindDaemonSet} {
 		t.Run(kind, func(t *testing.T) {
-			ns, workload := namespace(t), kind+"/web"
-			vpas, name := c.VPA.AutoscalingV1().VerticalPodAutoscalers(ns), "web-"+strings.ToLower(kind)
-			kubectl(t, fmt.Sprintf(workloadManifest, kind, "web", *testImage), "-n", ns, "apply", "-f-")
-			kubectl(t, "", "-n", ns, "wait", "--for=create", "vpa/"+name)
+			f, workload := newFixture(t), kind+"/web"
+			vpas, name := c.VPA.AutoscalingV1().VerticalPodAutoscalers(f.Namespace), "web-"+strings.ToLower(kind)
+			f.Apply(fmt.Sprintf(workloadManifest, kind, "web", *testImage))
+			f.Kubectl("wait", "--for=create", "vpa/"+name)
 			served := framework.Must(vpas.Get(t.Context(), name, metav1.GetOptions{}))(t)
 			caps := sizing.FromVPA(served).Policy.For("app").Max
 			if caps[sizing.CPU] == 0 || !slices.Contains(shares, caps[sizing.Memory]) {
@@ -53,19 +52,14 @@ func TestPodsRunAtTheirVPACaps(t *testing.T) {
 			}
 
 			requests := fmt.Sprintf("--requests=cpu=%dm,memory=%d", caps[sizing.CPU], caps[sizing.Memory])
-			kubectl(t, "", "-n", ns, "set", "resources", workload, requests)
-			kubectl(t, "", "-n", ns, "rollout", "status", "--timeout=3m", workload)
+			f.Kubectl("set", "resources", workload, requests)
+			f.Kubectl("rollout", "status", "--timeout=3m", workload)
 			if after := framework.Must(vpas.Get(t.Context(), name, metav1.GetOptions{}))(t); after.Generation != served.Generation {
 				t.Errorf("the rollout changed the VPA to %+v", after.Spec)
 			}
 
-			kubectl(t, "", "-n", ns, "delete", "--cascade=foreground", workload) // the next test needs the room
-			framework.Eventually(t, func() error {
-				if _, err := vpas.Get(t.Context(), name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
-					return fmt.Errorf("the VPA outlives its workload: %w", err)
-				}
-				return nil
-			})
+			f.Kubectl("delete", "--cascade=foreground", workload) // the next test needs the room
+			f.AwaitGone("vpa/" + name)
 		})
 	}
 }

@@ -8,8 +8,6 @@ import (
 	"sync/atomic"
 	"testing"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 	. "github.com/zonewise/zonewise/test/framework" //nolint:revive // Must and Check read best bare
 	"github.com/zonewise/zonewise/test/framework/load"
@@ -21,7 +19,7 @@ func TestPodLifeLosesNoRequest(t *testing.T) {
 	s.addBackends("a1")
 	leaving := s.prepareVarnish("a")
 	installed := filepath.Join(leaving.Dir, "varnish-agent")
-	Must(exec.Command(Must(binary())(t), "install", installed).Output())(t)
+	Must(exec.Command(Must(c.Binary(agentPackage))(t), "install", installed).Output())(t)
 	Check(t, leaving.Start())
 	process := leaving.startBinary(installed)
 	leaving.awaitReady()
@@ -32,7 +30,7 @@ func TestPodLifeLosesNoRequest(t *testing.T) {
 	service := relay(t, func() string { return endpoint.Load().Address(v1alpha1.VarnishPort) }, io.Copy)
 	underLoad(t, load.Options{URL: func() string { return "http://" + service }}, func() {
 		leaving.awaitCounter("varnish_main_sessions{type=\"conn\"}", 4)
-		Check(t, c.Kube.CoreV1().Pods(s.namespace).Delete(t.Context(), leaving.name, metav1.DeleteOptions{}))
+		s.Delete("pods/" + leaving.name)
 		endpoint.Store(staying)
 		out := Must(exec.Command(installed, append([]string{"drain", "--drain-min=1s", "--drain-max=" + Patience.String()}, leaving.AgentFlags()...)...).CombinedOutput())(t)
 		if !strings.Contains(string(out), "Drained") {
@@ -48,7 +46,7 @@ func TestPodLifeLosesNoRequest(t *testing.T) {
 
 func TestBinaryNamesWhatIsMissing(t *testing.T) {
 	t.Parallel()
-	agent := exec.Command(Must(binary())(t))
+	agent := exec.Command(Must(c.Binary(agentPackage))(t))
 	agent.Env = []string{"NAMESPACE=shop", "NODE_NAME=a", "VARNISH_CLUSTER_NAME=cache"}
 	if out, err := agent.CombinedOutput(); err == nil || string(out) != "varnish-agent: POD_NAME is not set\n" {
 		t.Errorf("have %v: %s", err, out)

@@ -7,14 +7,14 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"regexp"
-	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 	. "github.com/zonewise/zonewise/test/framework" //nolint:revive // Must and Check read best bare
@@ -23,16 +23,21 @@ import (
 
 var changesVarnishd = regexp.MustCompile(`^(vcl\.(load|use|discard)|backend\.set_health|start|param\.set)\b`)
 
-// cutter sits on the management port, and lets nothing through after a given number of changes.
-type cutter struct{ left atomic.Int32 }
+// cutter sits on the management port. It counts the agent's polls, and lets nothing through after a given number of changes.
+type cutter struct{ left, polls atomic.Int32 }
 
 func (v *varnishPod) addCutter() *cutter {
 	cut := &cutter{}
 	cut.left.Store(-1)
+	// The agent asks for varnishd's VCLs four times a second, in the queue that also takes its inputs.
+	v.AwaitSync = func() { v.AwaitMore("polls", func() int { return int(cut.polls.Load()) }, 5) }
 	admin := v.adminAddress
-	v.adminAddress = relay(v.t, func() string { return admin }, func(to io.Writer, from io.Reader) (int64, error) {
+	v.adminAddress = relay(v.T, func() string { return admin }, func(to io.Writer, from io.Reader) (int64, error) {
 		for lines := bufio.NewScanner(from); lines.Scan() && cut.left.Load() != 0; {
 			fmt.Fprintln(to, lines.Text())
+			if strings.HasPrefix(lines.Text(), "vcl.list") {
+				cut.polls.Add(1)
+			}
 			if changesVarnishd.Match(lines.Bytes()) && cut.left.Add(-1) == 0 {
 				break // the reply is lost
 			}
@@ -46,7 +51,7 @@ func (v *varnishPod) addCutter() *cutter {
 func (v *varnishPod) crashAfter(cut *cutter, k int32, begin func(), done func() bool) (crashed bool) {
 	cut.left.Store(k)
 	begin()
-	Eventually(v.t, func() error {
+	Eventually(v.T, func() error {
 		if cut.left.Load() != 0 && !done() {
 			return fmt.Errorf("the agent stalled %d changes before its crash", cut.left.Load())
 		}
@@ -100,8 +105,8 @@ func TestCrashAfterEachStepOfAStart(t *testing.T) {
 		k++
 		Check(t, v.Start())
 		crashed = v.crashAfter(cut, k, v.startAgent, func() bool {
-			r, _ := v.page(v1alpha1.AgentHealthPort, "/readyz")
-			return r.status == http.StatusOK
+			_, err := Get(v.readyz(), http.StatusOK)
+			return err == nil
 		})
 		v.awaitReady()
 		v.awaitServing(ready...)
@@ -117,11 +122,14 @@ func TestCrashAfterEachStepOfAStart(t *testing.T) {
 // stale caches, misses events, fails to write and restarts.
 func TestRandomWalkEndsWhereAnUndisturbedAgentDoes(t *testing.T) {
 	s := newSite(t, nil)
-	Check(t, c.AddNodes(t.Context(), Node{Name: s.namespace, Zone: "a"}))
+	Check(t, c.AddNodes(t.Context(), Node{Name: s.Namespace, Zone: "a"}))
 	anchor := s.addBackends("b-anchor")[0]
-	v, calm := s.addVarnish("a"), s.addVarnish("a")
-	v.faults.OnWrite(func(call faults.Call) {
-		if call != (faults.Call{Verb: "patch", Resource: "pods", Namespace: s.namespace, Name: v.name, Path: call.Path}) {
+	v := s.prepareVarnish("a")
+	v.addCutter()
+	v.start()
+	calm := s.addVarnish("a")
+	v.Faults.OnWrite(func(call faults.Call) {
+		if call != (faults.Call{Verb: "patch", Resource: "pods", Namespace: s.Namespace, Name: v.name, Path: call.Path}) {
 			t.Errorf("the agent wrote to what is not its own pod: %s", call)
 		}
 	})
@@ -133,11 +141,11 @@ func TestRandomWalkEndsWhereAnUndisturbedAgentDoes(t *testing.T) {
 		func(name string) {
 			// Its server stays, since an agent with a stale cache is right to go on using it.
 			if pods[name] != nil {
-				Check(t, c.Kube.CoreV1().Pods(s.namespace).Delete(t.Context(), name, *metav1.NewDeleteOptions(0)))
+				Check(t, c.Kube.CoreV1().Pods(s.Namespace).Delete(t.Context(), name, *metav1.NewDeleteOptions(0)))
 				pods[name].Rename("replaced")
 			}
 			ready[name] = random.IntN(2) == 0
-			pods[name] = s.addBackend(podSpec{name: name, node: pick("a", "c", s.namespace), starting: !ready[name]})
+			pods[name] = s.addBackend(podSpec{name: name, node: pick("a", "c", s.Namespace), starting: !ready[name]})
 		},
 		func(name string) {
 			if pods[name] != nil {
@@ -149,28 +157,27 @@ func TestRandomWalkEndsWhereAnUndisturbedAgentDoes(t *testing.T) {
 		func(string) {
 			s.patchSpec(fmt.Sprintf(`{"backend":{"zoneBalancing":{"type":"thresholds","thresholds":[{"threshold":100,"local":%s,"remote":2}]}}}`, pick("1", "3")))
 		},
-		func(string) { setZone(t, s.namespace, pick("a", "b")) },
+		func(string) { s.labelNode(s.Namespace, corev1.LabelTopologyZone, pick("a", "b")) },
 		func(name string) {
 			// What the agent once wrote on its pod is anyone's to spoil.
 			key := pick(v1alpha1.AnnotationActiveVCL, v1alpha1.AnnotationBackends, v1alpha1.AnnotationVCLError, v1alpha1.AnnotationConfigMapVersion)
-			patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%s}}}`, key, pick("null", `""`, `"-1e9\n`+name+`"`))
-			Must(c.Kube.CoreV1().Pods(s.namespace).Patch(t.Context(), v.name, types.MergePatchType, patch, metav1.PatchOptions{}))(t)
+			s.Patch("pods/"+v.name, fmt.Sprintf(`{"metadata":{"annotations":{%q:%s}}}`, key, pick("null", `""`, `"-1e9\n`+name+`"`)))
 		},
-		func(string) { v.faults.Hold(pick("pods", "nodes", "configmaps", "varnishclusters")) },
+		func(string) { v.Faults.Hold(pick("pods", "nodes", "configmaps", "varnishclusters")) },
 		func(string) { v.stopAgent(); v.startAgent() },
 	}
 
 	for round, end := 0, time.Now().Add(faults.SoakTime(t)); round < 2 || time.Now().Before(end); round++ {
 		v.underLoad(func() {
-			v.faults.FailWrites(0.5)
+			v.Faults.FailWrites(0.5)
 			for _, i := range random.Perm(3 * len(steps)) {
 				steps[i%len(steps)](pick("p1", "p2", "p3"))
 			}
 			version := s.setVCL(defaultsWith(entrypoint, fmt.Sprint("# round ", round)))
 			if round%2 == 1 {
-				v.faults.ExpireWatches()
+				v.Faults.ExpireWatches()
 			}
-			v.faults.Heal()
+			v.Faults.Heal()
 
 			serving := []*backend{anchor}
 			for name, pod := range pods {
@@ -183,26 +190,26 @@ func TestRandomWalkEndsWhereAnUndisturbedAgentDoes(t *testing.T) {
 			v.awaitServing(serving...)
 			v.awaitOneVCL()
 		})
-		Check(t, v.faults.AwaitQuiet(time.Second))
+		v.AwaitIdle()
 	}
 }
 
 func (v *varnishPod) awaitSameAs(other *varnishPod) {
-	v.t.Helper()
+	v.Helper()
 	// Annotations hold the outcome, and the VCL that they name must be the active one.
 	outcome := func(v *varnishPod) map[string]string {
 		got := v.annotations()
-		client := Must(v.Dial(v.t.Context()))(v.t)
+		client := Must(v.Dial(v.Context()))(v.T)
 		defer client.Close()
-		vcls := Must(client.VCLs(v.t.Context()))(v.t)
-		text, err := client.Do(v.t.Context(), "vcl.show", "-v", got[v1alpha1.AnnotationActiveVCL])
+		vcls := Must(client.VCLs(v.Context()))(v.T)
+		text, err := client.Do(v.Context(), "vcl.show", "-v", got[v1alpha1.AnnotationActiveVCL])
 		if err != nil || vcls.Active != got[v1alpha1.AnnotationActiveVCL] {
 			text = v.name + " serves " + vcls.Active
 		}
 		got[v1alpha1.AnnotationActiveVCL] = regexp.MustCompile(`(?m)^// VCL.SHOW.*`).ReplaceAllString(text, "")
 		return got
 	}
-	Eventually(v.t, func() error {
+	Eventually(v.T, func() error {
 		if diff := cmp.Diff(outcome(other), outcome(v)); diff != "" {
 			return fmt.Errorf("%s differs from %s: %s", v.name, other.name, diff)
 		}
@@ -215,8 +222,8 @@ func TestNeedsNoAPIServerToKeepServing(t *testing.T) {
 	pods := s.addBackends("a1", "a2")
 	v := s.addVarnish("a")
 	v.awaitServing(pods...)
-	v.faults.CrashAfter(0)
-	v.faults.ExpireWatches()
+	v.Faults.CrashAfter(0)
+	v.Faults.ExpireWatches()
 
 	v.Kill()
 	Check(t, v.Start())
@@ -226,7 +233,7 @@ func TestNeedsNoAPIServerToKeepServing(t *testing.T) {
 		v.startAgent()
 		v.awaitReady()
 		pods[0].setReady(false)
-		v.faults.Heal()
+		v.Faults.Heal()
 		v.awaitServing(pods[1])
 	})
 }
@@ -234,19 +241,16 @@ func TestNeedsNoAPIServerToKeepServing(t *testing.T) {
 func TestNothingIsWrittenOrCompiledWhileNothingChanges(t *testing.T) {
 	s := newSite(t, nil)
 	pod := s.addBackends("a1")[0]
-	v := s.addVarnish("a")
-	v.awaitAnnotation(v1alpha1.AnnotationBackends, "1")
-	Check(t, v.faults.AwaitQuiet(time.Second))
-	writes := v.faults.Writes()
-
-	v.stopAgent()
-	v.startAgent()
-	v.awaitReady()
-	pod.setReady(true)
-	s.addBackend(podSpec{name: "unrelated", app: "other"})
-	s.patchSpec(`{"replicas":2}`)
-	Check(t, v.faults.AwaitQuiet(time.Second))
-	if now := v.faults.Writes(); !slices.Equal(now, writes) || v.compiles() > 0 {
-		t.Errorf("%d compiles and the writes %v followed", v.compiles(), now[len(writes):])
-	}
+	v := s.prepareVarnish("a")
+	v.addCutter()
+	v.start().awaitAnnotation(v1alpha1.AnnotationBackends, "1")
+	v.ExpectNoWrites(func() {
+		v.stopAgent()
+		v.startAgent()
+		v.awaitReady()
+		pod.setReady(true)
+		s.addBackend(podSpec{name: "unrelated", app: "other"})
+		s.patchSpec(`{"replicas":2}`)
+	})
+	Equal(t, "compiles", v.compiles(), 0)
 }

@@ -3,18 +3,17 @@ package agent_test
 
 import (
 	"context"
-	"sync"
 	"testing"
 
 	"github.com/zonewise/zonewise/test/framework"
 	"github.com/zonewise/zonewise/test/integration/agent/rig"
 )
 
+const agentPackage = "./cmd/varnish-agent"
+
 var (
 	c       *framework.Cluster
 	network *rig.Network
-	// binary builds the agent for the tests that need a process of its own.
-	binary = sync.OnceValues(func() (string, error) { return framework.Build(context.Background(), c.Dir, "./cmd/varnish-agent") })
 )
 
 func TestMain(m *testing.M) {

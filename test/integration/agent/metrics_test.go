@@ -11,7 +11,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -24,32 +23,23 @@ import (
 
 // series returns each series of both metrics ports with its value.
 func (v *varnishPod) series() map[string]float64 {
-	v.t.Helper()
+	v.Helper()
 	series := v.scrape(v1alpha1.AgentMetricsPort)
 	maps.Copy(series, v.scrape(v1alpha1.ExporterPort))
 	return series
 }
 
-func (v *varnishPod) scrape(port int) map[string]float64 {
-	v.t.Helper()
-	series := map[string]float64{}
-	for line := range strings.Lines(Must(v.page(port, "/metrics"))(v.t).body) {
-		if space := strings.LastIndex(line, " "); line[0] != '#' {
-			if _, twice := series[line[:space]]; twice {
-				v.t.Errorf("a series appears twice: %s", line)
-			}
-			series[line[:space]] = Must(strconv.ParseFloat(strings.TrimSpace(line[space:]), 64))(v.t)
-		}
-	}
-	return series
+func (v *varnishPod) scrape(port int) Series {
+	v.Helper()
+	return Must(Scrape("http://" + v.Address(port) + "/metrics"))(v.T)
 }
 
 // metric returns one series of the agent's own.
 func (v *varnishPod) metric(name string) float64 {
-	v.t.Helper()
+	v.Helper()
 	value, found := v.scrape(v1alpha1.AgentMetricsPort)[name]
 	if !found {
-		v.t.Fatalf("there is no series %s", name)
+		v.Fatalf("there is no series %s", name)
 	}
 	return value
 }
@@ -59,18 +49,18 @@ func (v *varnishPod) compiles() int {
 }
 
 func (v *varnishPod) awaitMetric(name string, want float64) {
-	v.t.Helper()
+	v.Helper()
 	v.awaitBetween(name, want-0.001, want+0.001)
 }
 
 func (v *varnishPod) awaitCounter(name string, least float64) {
-	v.t.Helper()
+	v.Helper()
 	v.awaitBetween(name, least, math.Inf(1))
 }
 
 func (v *varnishPod) awaitBetween(name string, least, most float64) {
-	v.t.Helper()
-	Eventually(v.t, func() error {
+	v.Helper()
+	Eventually(v.T, func() error {
 		if got, found := v.series()[name]; !found || got < least || got > most {
 			return fmt.Errorf("want %s from %g to %g, have %g (found: %t)", name, least, most, got, found)
 		}
@@ -126,7 +116,7 @@ scrape_configs:
     scrape_interval: 2s
     static_configs:
       - {targets: [%q, %q], labels: {namespace: %s, service: %s, pod: %s}}
-`, v.Address(v1alpha1.ExporterPort), v.Address(v1alpha1.AgentMetricsPort), s.namespace, clusterName, v.name), 0o600))
+`, v.Address(v1alpha1.ExporterPort), v.Address(v1alpha1.AgentMetricsPort), s.Namespace, clusterName, v.name), 0o600))
 	t.Cleanup(Must(StartProcess(filepath.Join(v.Dir, "prometheus.log"), nil, "prometheus",
 		"--config.file="+config, "--storage.tsdb.path="+filepath.Join(v.Dir, "tsdb"), "--web.listen-address="+address))(t).Kill)
 
@@ -134,7 +124,7 @@ scrape_configs:
 		Templating struct{ List []struct{ Query string } }
 		Panels     []struct{ Targets []struct{ Expr string } }
 	}
-	Check(t, json.Unmarshal([]byte(dashboard.JSON("", "", s.namespace, clusterName)), &board))
+	Check(t, json.Unmarshal([]byte(dashboard.JSON("", "", s.Namespace, clusterName)), &board))
 	queries := []string{strings.TrimSuffix(strings.TrimPrefix(board.Templating.List[0].Query, "label_values("), ", pod)")}
 	for _, panel := range board.Panels {
 		for _, target := range panel.Targets {

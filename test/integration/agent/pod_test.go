@@ -2,11 +2,11 @@ package agent_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"net/http"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -17,16 +17,12 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
-	"k8s.io/klog/v2"
-	"k8s.io/klog/v2/textlogger"
 
 	"github.com/zonewise/zonewise/internal/varnish/admin"
 	"github.com/zonewise/zonewise/internal/varnish/agent"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 	. "github.com/zonewise/zonewise/test/framework" //nolint:revive // Must and Check read best bare
-	"github.com/zonewise/zonewise/test/framework/faults"
 	"github.com/zonewise/zonewise/test/framework/load"
 	"github.com/zonewise/zonewise/test/integration/agent/rig"
 )
@@ -34,10 +30,10 @@ import (
 // varnishPod is a varnishd, its agent and their Pod object.
 type varnishPod struct {
 	*rig.Varnishd
-	t          *testing.T
+	// Fixture has the injector and the log of this pod's agent.
+	*Fixture
 	site       *site
 	name, node string
-	faults     *faults.Injector
 	// adminAddress is where the agent finds the management port.
 	adminAddress string
 	// stopAgent is as good as a crash: an agent does nothing on its way out.
@@ -46,54 +42,56 @@ type varnishPod struct {
 
 // addVarnish starts a Varnish pod and waits until it is ready.
 func (s *site) addVarnish(node string) *varnishPod {
-	s.t.Helper()
-	v := s.prepareVarnish(node)
-	Check(s.t, v.Start())
+	s.Helper()
+	return s.prepareVarnish(node).start()
+}
+
+func (v *varnishPod) start() *varnishPod {
+	v.Helper()
+	Check(v.T, v.Start())
 	v.startAgent()
 	v.awaitReady()
 	v.setReady(true)
 	return v
 }
 
+// Start and Kill are varnishd's.
+func (v *varnishPod) Start(args ...string) error { return v.Varnishd.Start(args...) }
+func (v *varnishPod) Kill()                      { v.Varnishd.Kill() }
+
 // prepareVarnish starts no process.
 func (s *site) prepareVarnish(node string) *varnishPod {
-	t := s.t
-	v := &varnishPod{t: t, site: s, name: varnishName(s.varnishes), node: node, faults: faults.New(faults.Seed(t))}
+	t := s.T
+	v := &varnishPod{Fixture: s.For(t), site: s, name: varnishName(s.varnishes), node: node}
 	s.varnishes++
-	v.Varnishd = Must(rig.NewVarnishd(filepath.Join(c.Dir, s.namespace, v.name), network.IP(), []byte("\x00secret of\n"+s.namespace)))(t)
+	v.Varnishd = Must(rig.NewVarnishd(filepath.Join(c.Dir, s.Namespace, v.name), network.IP(), []byte("\x00secret of\n"+s.Namespace)))(t)
 	v.adminAddress = v.Address(v1alpha1.AdminPort)
-	s.createPod(s.namespace, v.name, node, s.vc.PodLabels(), corev1.Container{Name: "app", Image: "varnish"})
+	s.createPod(s.Namespace, v.name, node, s.vc.PodLabels(), corev1.Container{Name: "app", Image: "varnish"})
 	v.setReady(false)
 	t.Cleanup(func() {
 		if v.Process != nil {
 			v.Kill()
 			if t.Failed() {
-				t.Logf("%s's varnishd said:\n%s", v.name, v.Output())
+				t.Logf("%s's varnishd said:\n%s", v.name, v.Varnishd.Output())
 			}
-		}
-		if t.Failed() {
-			log, _ := os.ReadFile(v.agentLog())
-			t.Logf("the end of %s's log:\n%s", v.name, log[max(0, len(log)-6000):])
 		}
 	})
 	return v
 }
 
-func (v *varnishPod) agentLog() string  { return filepath.Join(v.Dir, "agent.log") }
 func (v *varnishPod) tokenFile() string { return filepath.Join(v.Dir, "token") }
 
 func (v *varnishPod) setReady(ready bool) {
-	Check(v.t, rig.SetStatus(v.t.Context(), c, v.site.namespace, v.name, v.IP, ready))
+	Check(v.T, rig.SetStatus(v.Context(), c, v.Namespace, v.name, v.IP, ready))
 }
 
 func (v *varnishPod) startAgent() {
-	t := v.t
+	t := v.T
 	api := Must(clientcmd.BuildConfigFromFlags("", v.site.kubeconfig))(t)
-	api.Wrap(v.faults.Wrap)
-	log := Must(os.OpenFile(v.agentLog(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600))(t)
-	ctx, cancel := context.WithCancel(klog.NewContext(context.Background(), textlogger.NewLogger(textlogger.NewConfig(textlogger.Output(log), textlogger.Verbosity(2)))))
+	api.Wrap(v.Faults.Wrap)
+	ctx, cancel := context.WithCancel(v.LogContext())
 	config := agent.Config{
-		Namespace: v.site.namespace, PodName: v.name, NodeName: v.node, ClusterName: clusterName, API: api,
+		Namespace: v.Namespace, PodName: v.name, NodeName: v.node, ClusterName: clusterName, API: api,
 		ListenHost: v.IP, VarnishAddress: v.adminAddress, SecretFile: v.SecretFile,
 		VCLDir: v.VCLDir, VarnishWorkdir: v.Workdir, PurgeTokenFile: v.tokenFile(),
 	}
@@ -104,17 +102,16 @@ func (v *varnishPod) startAgent() {
 		if err := <-ended; err != nil {
 			t.Errorf("the agent failed: %v", err)
 		}
-		log.Close()
 	})
 	t.Cleanup(v.stopAgent)
 }
 
 // startBinary runs the agent as a process.
 func (v *varnishPod) startBinary(program string) *Process {
-	process := Must(StartProcess(v.agentLog(), []string{
-		"KUBECONFIG=" + v.site.kubeconfig, "NAMESPACE=" + v.site.namespace, "POD_NAME=" + v.name, "NODE_NAME=" + v.node, "VARNISH_CLUSTER_NAME=" + clusterName,
-	}, program, append(v.AgentFlags(), "--purge-token-file="+v.tokenFile())...))(v.t)
-	v.t.Cleanup(process.Kill)
+	process := Must(StartProcess(v.LogFile(), []string{
+		"KUBECONFIG=" + v.site.kubeconfig, "NAMESPACE=" + v.Namespace, "POD_NAME=" + v.name, "NODE_NAME=" + v.node, "VARNISH_CLUSTER_NAME=" + clusterName,
+	}, program, append(v.AgentFlags(), "--purge-token-file="+v.tokenFile())...))(v.T)
+	v.Cleanup(process.Kill)
 	return process
 }
 
@@ -147,52 +144,49 @@ func send(method, url, body string, headers ...string) (response, error) {
 }
 
 func (v *varnishPod) get(path string, headers ...string) response {
-	v.t.Helper()
-	return Must(send(http.MethodGet, v.URL(path), "", headers...))(v.t)
+	v.Helper()
+	return Must(send(http.MethodGet, v.URL(path), "", headers...))(v.T)
 }
 
 func (r response) hit() bool { return r.header.Get("X-Varnish-Cache") == "HIT" }
 
-func (v *varnishPod) page(port int, path string) (response, error) {
-	return send(http.MethodGet, "http://"+v.Address(port)+path, "")
+func (v *varnishPod) readyz() string {
+	return "http://" + v.Address(v1alpha1.AgentHealthPort) + "/readyz"
 }
 
-func (v *varnishPod) awaitReady() { v.t.Helper(); v.awaitReadyz(http.StatusOK, "") }
+func (v *varnishPod) awaitReady() { v.Helper(); v.awaitReadyz(http.StatusOK, "") }
 
 func (v *varnishPod) awaitReadyz(status int, text string) {
-	v.t.Helper()
-	Eventually(v.t, func() error {
-		r, err := v.page(v1alpha1.AgentHealthPort, "/readyz")
-		if err == nil && (r.status != status || !strings.Contains(r.body, text)) {
-			err = fmt.Errorf("/readyz says %d %s, want %d %s", r.status, r.body, status, text)
-		}
-		return err
+	v.Helper()
+	Eventually(v.T, func() error {
+		page, err := Get(v.readyz(), status)
+		return errors.Join(err, Contains(page, text))
 	})
 }
 
 // dial returns a connection that lasts as long as the test.
 func (v *varnishPod) dial() *admin.Client {
-	v.t.Helper()
-	client := Must(v.Dial(v.t.Context()))(v.t)
-	v.t.Cleanup(client.Close)
+	v.Helper()
+	client := Must(v.Dial(v.Context()))(v.T)
+	v.Cleanup(client.Close)
 	return client
 }
 
 func (v *varnishPod) admin(command string, args ...string) string {
-	v.t.Helper()
-	client := Must(v.Dial(v.t.Context()))(v.t)
+	v.Helper()
+	client := Must(v.Dial(v.Context()))(v.T)
 	defer client.Close()
-	return Must(client.Do(v.t.Context(), command, args...))(v.t)
+	return Must(client.Do(v.Context(), command, args...))(v.T)
 }
 
 func (v *varnishPod) annotations() map[string]string {
-	return Must(c.Kube.CoreV1().Pods(v.site.namespace).Get(v.t.Context(), v.name, metav1.GetOptions{}))(v.t).Annotations
+	return v.Pod(v.name).Annotations
 }
 
 // awaitAnnotation waits for the whole value to match a regular expression; "" waits until it is absent.
 func (v *varnishPod) awaitAnnotation(key, pattern string) {
-	v.t.Helper()
-	Eventually(v.t, func() error {
+	v.Helper()
+	Eventually(v.T, func() error {
 		if got := v.annotations(); !regexp.MustCompile(`^(?s:` + pattern + `)$`).MatchString(got[key]) {
 			return fmt.Errorf("want %s to match %q, have %q", key, pattern, got)
 		}
@@ -202,14 +196,14 @@ func (v *varnishPod) awaitAnnotation(key, pattern string) {
 
 // awaitListing waits until the output of a command passes a test.
 func (v *varnishPod) awaitListing(want string, ok func(listing string) bool, command string) {
-	v.t.Helper()
-	Eventually(v.t, func() error {
-		client, err := v.Dial(v.t.Context())
+	v.Helper()
+	Eventually(v.T, func() error {
+		client, err := v.Dial(v.Context())
 		if err != nil {
 			return err
 		}
 		defer client.Close()
-		listing, err := client.Do(v.t.Context(), command)
+		listing, err := client.Do(v.Context(), command)
 		if err == nil && !ok(listing) {
 			err = fmt.Errorf("want %s, have:\n%s", want, listing)
 		}
@@ -218,40 +212,40 @@ func (v *varnishPod) awaitListing(want string, ok func(listing string) bool, com
 }
 
 func (v *varnishPod) awaitMarkedSick(pod string) {
-	v.t.Helper()
+	v.Helper()
 	v.awaitListing(pod+" marked sick", regexp.MustCompile(pod+` +sick`).MatchString, "backend.list")
 }
 
 func (v *varnishPod) awaitOneVCL() {
-	v.t.Helper()
+	v.Helper()
 	v.awaitListing("no old VCL", func(listing string) bool { return !strings.Contains(listing, "available") }, "vcl.list")
 }
 
 // childPID returns the process that serves HTTP.
 func (v *varnishPod) childPID() int {
 	_, child, _ := strings.Cut(v.admin("pid"), "Worker:")
-	return Must(strconv.Atoi(strings.TrimSpace(child)))(v.t)
+	return Must(strconv.Atoi(strings.TrimSpace(child)))(v.T)
 }
 
 // awaitDeclared waits until the active VCL does, or does not, have a backend for the pod.
 func (v *varnishPod) awaitDeclared(b *backend, want bool) {
-	v.t.Helper()
+	v.Helper()
 	v.awaitListing(fmt.Sprint(b.pod, " declared: ", want), func(listing string) bool { return strings.Contains(listing, b.pod+" ") == want }, "backend.list")
 }
 
 func (v *varnishPod) sample(requests int) load.Result {
-	return load.Run(v.t.Context(), load.Options{URL: func() string { return v.URL("/") }, Count: requests})
+	return load.Run(v.Context(), load.Options{URL: func() string { return v.URL("/") }, Count: requests})
 }
 
 // awaitServing waits until traffic reaches exactly these backends.
 func (v *varnishPod) awaitServing(backends ...*backend) {
-	v.t.Helper()
+	v.Helper()
 	var want []string
 	for _, b := range backends {
 		want = append(want, b.Name())
 	}
 	slices.Sort(want)
-	Eventually(v.t, func() error {
+	Eventually(v.T, func() error {
 		result := v.sample(30 * (len(want) + 1))
 		if !slices.Equal(slices.Sorted(maps.Keys(result.Answers)), want) || len(want) > 0 && result.Failed() > 0 {
 			return fmt.Errorf("want answers from %v, have %v and failures %v", want, result.Answers, result.Failures)
@@ -263,8 +257,8 @@ func (v *varnishPod) awaitServing(backends ...*backend) {
 // underLoad fails the test if one request fails during change. The requests are POSTs on
 // kept-alive connections, so no retry hides a failure.
 func (v *varnishPod) underLoad(change func()) {
-	v.t.Helper()
-	underLoad(v.t, load.Options{URL: func() string { return v.URL("/") }}, change)
+	v.Helper()
+	underLoad(v.T, load.Options{URL: func() string { return v.URL("/") }}, change)
 }
 
 func underLoad(t *testing.T, options load.Options, change func()) {

@@ -24,8 +24,8 @@ func (v *varnishPod) postPurge(body, token string) (response, error) {
 
 // awaitPurge sends body until the reply has that status and text.
 func (v *varnishPod) awaitPurge(body string, status int, text string) {
-	v.t.Helper()
-	Eventually(v.t, func() error {
+	v.Helper()
+	Eventually(v.T, func() error {
 		r, err := v.postPurge(body, purgeToken)
 		if err == nil && (r.status != status || !strings.Contains(r.body, text)) {
 			err = fmt.Errorf("the purge gives %d %s, want %d %s", r.status, r.body, status, text)
@@ -36,8 +36,8 @@ func (v *varnishPod) awaitPurge(body string, status int, text string) {
 
 // enablePurge returns once the pod's endpoint reaches so many pods.
 func (v *varnishPod) enablePurge(pods int) {
-	v.t.Helper()
-	Check(v.t, os.WriteFile(v.tokenFile(), []byte(purgeToken+"\n"), 0o600))
+	v.Helper()
+	Check(v.T, os.WriteFile(v.tokenFile(), []byte(purgeToken+"\n"), 0o600))
 	v.site.patchSpec(`{"purge":{"enabled":true}}`)
 	v.awaitPurge(`{"url":"/unused"}`, http.StatusOK, varnishName(pods-1))
 }

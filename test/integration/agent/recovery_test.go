@@ -12,7 +12,6 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/zonewise/zonewise/internal/varnish/vcl"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
@@ -49,11 +48,11 @@ func TestLastGoodVCLKeepsFollowingTheBackends(t *testing.T) {
 		} {
 			s.editVCL(func(configMap *corev1.ConfigMap) { configMap.Data, configMap.Annotations = edit.files, nil })
 			v.awaitAnnotation(v1alpha1.AnnotationVCLError, ".*"+edit.message+".*")
-			s.awaitEvent(edit.reason, edit.message)
+			s.AwaitWarning("VarnishCluster/"+clusterName, edit.reason, edit.message)
 			pods = append(pods, s.addBackends(fmt.Sprint("a", len(pods)))...)
 			v.awaitServing(pods...)
 		}
-		Check(t, c.Kube.CoreV1().ConfigMaps(s.namespace).Delete(t.Context(), "vcl", metav1.DeleteOptions{}))
+		s.Delete("configmaps/vcl")
 		v.awaitAnnotation(v1alpha1.AnnotationVCLError, "ConfigMap vcl does not exist")
 
 		// The last good VCL outlives the agent, and below also varnishd.
@@ -95,7 +94,7 @@ func TestNotReadyUntilTheUsersVCLServes(t *testing.T) {
 	mended := s.setVCL(vcl.Defaults(entrypoint))
 	v.awaitReady()
 	v.awaitServing(pods...)
-	if log := string(Must(os.ReadFile(v.agentLog()))(t)); strings.Contains(log, fmt.Sprintf("configMapVersion=%q", mended)) {
+	if strings.Contains(v.Logged(), fmt.Sprintf("configMapVersion=%q", mended)) {
 		t.Error("the broken VCL's failure was blamed on the mended one")
 	}
 }
@@ -167,7 +166,7 @@ func TestSpecEditsNeverLeaveAMomentWithoutBackends(t *testing.T) {
 	v := s.addVarnish("a")
 	v.awaitServing(old)
 	v.underLoad(func() {
-		s.patchSpec(fmt.Sprintf(`{"backend":{"selector":{"app":"next"},"namespaces":[%q,%q]}}`, s.namespace, other))
+		s.patchSpec(fmt.Sprintf(`{"backend":{"selector":{"app":"next"},"namespaces":[%q,%q]}}`, s.Namespace, other))
 		v.awaitAnnotation(v1alpha1.AnnotationBackendProblem, "namespace "+other+" is missing, or .*")
 		v.awaitServing(next)
 		s.grant(other, readPods)
@@ -176,7 +175,7 @@ func TestSpecEditsNeverLeaveAMomentWithoutBackends(t *testing.T) {
 
 		s.addConfigMap("second", defaultsWith("extra.txt", "text"))
 		s.patchSpec(`{"vcl":{"configMapName":"second"}}`)
-		s.grant(s.namespace, readNamed("", "configmaps", "second"))
+		s.grant(s.Namespace, readNamed("", "configmaps", "second"))
 		extra := filepath.Join(v.VCLDir, "extra.txt")
 		Eventually(t, func() error { _, err := os.Stat(extra); return err })
 		s.patchSpec(`{"vcl":{"configMapName":"vcl"}}`)
@@ -208,7 +207,7 @@ func TestVCLAsEditorsSaveIt(t *testing.T) {
 			Check(t, os.WriteFile(filepath.Join(dir, key), []byte(save(text)), 0o600))
 		}
 		manifest := Must(c.Kubectl(t.Context(), "", "create", "configmap", "vcl", "--from-file", dir, "--dry-run=client", "-o", "yaml"))(t)
-		version := Must(c.Kubectl(t.Context(), manifest, "replace", "-n", s.namespace, "-f", "-", "-o", "jsonpath={.metadata.resourceVersion}"))(t)
+		version := Must(s.TryKubectl(manifest, "replace", "-f", "-", "-o", "jsonpath={.metadata.resourceVersion}"))(t)
 		v.awaitAnnotation(v1alpha1.AnnotationConfigMapVersion, version)
 		v.awaitMarkedSick("starting")
 		v.awaitServing(pods...)

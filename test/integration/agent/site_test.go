@@ -9,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/zonewise/zonewise/internal/varnish/vcl"
@@ -25,8 +24,7 @@ const (
 
 // site is one VarnishCluster in a namespace of its own, with no more rights than its pods get.
 type site struct {
-	t          *testing.T
-	namespace  string
+	*Fixture
 	vc         *v1alpha1.VarnishCluster
 	kubeconfig string
 	varnishes  int
@@ -35,12 +33,12 @@ type site struct {
 // newSite takes the default VCL if files is nil.
 func newSite(t *testing.T, files map[string]string) *site {
 	t.Parallel()
-	s := &site{t: t, namespace: c.Namespace(t)}
+	s := &site{Fixture: c.NewFixture(t)}
 	if files == nil {
 		files = vcl.Defaults(entrypoint)
 	}
 	s.addConfigMap("vcl", files)
-	s.vc = Must(c.Zonewise.VarnishV1alpha1().VarnishClusters(s.namespace).Create(t.Context(), &v1alpha1.VarnishCluster{
+	s.vc = Must(c.Zonewise.VarnishV1alpha1().VarnishClusters(s.Namespace).Create(t.Context(), &v1alpha1.VarnishCluster{
 		ObjectMeta: metav1.ObjectMeta{Name: clusterName},
 		Spec: v1alpha1.VarnishClusterSpec{
 			VCL:     v1alpha1.VCL{ConfigMapName: "vcl", EntrypointFileName: entrypoint},
@@ -48,11 +46,11 @@ func newSite(t *testing.T, files map[string]string) *site {
 			Service: v1alpha1.Service{Port: 80},
 		},
 	}, metav1.CreateOptions{}))(t)
-	Must(c.Kube.CoreV1().ServiceAccounts(s.namespace).Create(t.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "agent"}}, metav1.CreateOptions{}))(t)
-	s.grant(s.namespace, readPods, readNamed("", "configmaps", "vcl"), readNamed(v1alpha1.SchemeGroupVersion.Group, "varnishclusters", clusterName),
+	Must(c.Kube.CoreV1().ServiceAccounts(s.Namespace).Create(t.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "agent"}}, metav1.CreateOptions{}))(t)
+	s.grant(s.Namespace, readPods, readNamed("", "configmaps", "vcl"), readNamed(v1alpha1.SchemeGroupVersion.Group, "varnishclusters", clusterName),
 		rbacv1.PolicyRule{Verbs: []string{"patch"}, APIGroups: []string{""}, Resources: []string{"pods"}, ResourceNames: []string{varnishName(0), varnishName(1), varnishName(2)}},
 		rbacv1.PolicyRule{Verbs: []string{"create", "patch"}, APIGroups: []string{""}, Resources: []string{"events"}})
-	s.kubeconfig = Must(c.KubeconfigFor(t.Context(), s.namespace, "agent"))(t)
+	s.kubeconfig = Must(c.KubeconfigFor(t.Context(), s.Namespace, "agent"))(t)
 	return s
 }
 
@@ -65,23 +63,23 @@ func readNamed(group, resource string, names ...string) rbacv1.PolicyRule {
 }
 
 func (s *site) grant(namespace string, rules ...rbacv1.PolicyRule) {
-	role := Must(c.Kube.RbacV1().Roles(namespace).Create(s.t.Context(), &rbacv1.Role{ObjectMeta: metav1.ObjectMeta{GenerateName: "agent-"}, Rules: rules}, metav1.CreateOptions{}))(s.t)
-	Must(c.Kube.RbacV1().RoleBindings(namespace).Create(s.t.Context(), &rbacv1.RoleBinding{
+	role := Must(c.Kube.RbacV1().Roles(namespace).Create(s.Context(), &rbacv1.Role{ObjectMeta: metav1.ObjectMeta{GenerateName: "agent-"}, Rules: rules}, metav1.CreateOptions{}))(s)
+	Must(c.Kube.RbacV1().RoleBindings(namespace).Create(s.Context(), &rbacv1.RoleBinding{
 		ObjectMeta: metav1.ObjectMeta{Name: role.Name}, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: role.Name},
-		Subjects: []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: s.namespace, Name: "agent"}},
-	}, metav1.CreateOptions{}))(s.t)
+		Subjects: []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: s.Namespace, Name: "agent"}},
+	}, metav1.CreateOptions{}))(s)
 }
 
 func (s *site) addConfigMap(name string, files map[string]string) {
-	Must(c.Kube.CoreV1().ConfigMaps(s.namespace).Create(s.t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: files}, metav1.CreateOptions{}))(s.t)
+	Must(c.Kube.CoreV1().ConfigMaps(s.Namespace).Create(s.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: files}, metav1.CreateOptions{}))(s)
 }
 
 // editVCL returns the ConfigMap's new resourceVersion.
 func (s *site) editVCL(edit func(*corev1.ConfigMap)) string {
-	configMaps := c.Kube.CoreV1().ConfigMaps(s.namespace)
-	configMap := Must(configMaps.Get(s.t.Context(), "vcl", metav1.GetOptions{}))(s.t)
+	configMaps := c.Kube.CoreV1().ConfigMaps(s.Namespace)
+	configMap := Must(configMaps.Get(s.Context(), "vcl", metav1.GetOptions{}))(s)
 	edit(configMap)
-	return Must(configMaps.Update(s.t.Context(), configMap, metav1.UpdateOptions{}))(s.t).ResourceVersion
+	return Must(configMaps.Update(s.Context(), configMap, metav1.UpdateOptions{}))(s).ResourceVersion
 }
 
 func (s *site) setVCL(files map[string]string) string {
@@ -93,29 +91,10 @@ func (s *site) appendVCL(text string) string {
 	return s.editVCL(func(configMap *corev1.ConfigMap) { configMap.Data[entrypoint] += text })
 }
 
-func (s *site) patchSpec(spec string) {
-	Must(c.Zonewise.VarnishV1alpha1().VarnishClusters(s.namespace).Patch(s.t.Context(), clusterName, types.MergePatchType, []byte(`{"spec":`+spec+`}`), metav1.PatchOptions{}))(s.t)
-}
+func (s *site) patchSpec(spec string) { s.Patch("varnishclusters/"+clusterName, `{"spec":`+spec+`}`) }
 
-func setZone(t *testing.T, node, zone string) {
-	patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:%q}}}`, corev1.LabelTopologyZone, zone)
-	Must(c.Kube.CoreV1().Nodes().Patch(t.Context(), node, types.MergePatchType, patch, metav1.PatchOptions{}))(t)
-}
-
-// awaitEvent waits for a Warning on the VarnishCluster.
-func (s *site) awaitEvent(reason, text string) {
-	s.t.Helper()
-	Eventually(s.t, func() error {
-		events := Must(c.Kube.CoreV1().Events(s.namespace).List(s.t.Context(), metav1.ListOptions{FieldSelector: "type=Warning,involvedObject.kind=VarnishCluster"}))(s.t)
-		var seen []string
-		for _, event := range events.Items {
-			if event.Reason == reason && strings.Contains(event.Message, text) {
-				return nil
-			}
-			seen = append(seen, event.Reason+": "+event.Message)
-		}
-		return fmt.Errorf("no %s Event says %q, only %q", reason, text, seen)
-	})
+func (s *site) labelNode(node, key, value string) {
+	s.Patch("/api/v1/nodes/"+node, fmt.Sprintf("metadata: {labels: {%s: %q}}", key, value))
 }
 
 // podSpec describes a backend. All is optional but the name. Port -1 picks a free one.
@@ -133,11 +112,11 @@ type backend struct {
 }
 
 func (s *site) addBackend(spec podSpec) *backend {
-	s.t.Helper()
+	s.Helper()
 	answer := strings.TrimPrefix(spec.namespace+"/"+spec.name, "/")
-	server := Must(rig.Serve(answer, cmp.Or(spec.ip, network.IP()), max(0, cmp.Or(spec.port, 8080))))(s.t)
-	s.t.Cleanup(server.Kill)
-	b := &backend{Backend: server, t: s.t, namespace: cmp.Or(spec.namespace, s.namespace), pod: spec.name}
+	server := Must(rig.Serve(answer, cmp.Or(spec.ip, network.IP()), max(0, cmp.Or(spec.port, 8080))))(s)
+	s.Cleanup(server.Kill)
+	b := &backend{Backend: server, t: s.T, namespace: cmp.Or(spec.namespace, s.Namespace), pod: spec.name}
 	s.createPod(b.namespace, spec.name, cmp.Or(spec.node, "a"), map[string]string{"app": cmp.Or(spec.app, "web")},
 		corev1.Container{Name: "proxy", Image: "proxy", Ports: []corev1.ContainerPort{{ContainerPort: 15090}}},
 		corev1.Container{Name: "app", Image: "app", Ports: []corev1.ContainerPort{{Name: "http", ContainerPort: int32(server.Port)}}})
@@ -155,10 +134,10 @@ func (s *site) addBackends(names ...string) []*backend {
 }
 
 func (s *site) createPod(namespace, name, node string, labels map[string]string, containers ...corev1.Container) {
-	s.t.Helper()
-	Must(c.Kube.CoreV1().Pods(namespace).Create(s.t.Context(), &corev1.Pod{
+	s.Helper()
+	Must(c.Kube.CoreV1().Pods(namespace).Create(s.Context(), &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}, Spec: corev1.PodSpec{NodeName: node, Containers: containers},
-	}, metav1.CreateOptions{}))(s.t)
+	}, metav1.CreateOptions{}))(s)
 }
 
 func (b *backend) setReady(ready bool) {

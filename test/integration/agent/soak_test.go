@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 	. "github.com/zonewise/zonewise/test/framework" //nolint:revive // Must and Check read best bare
 	"github.com/zonewise/zonewise/test/framework/faults"
@@ -28,18 +30,18 @@ func (v *varnishPod) footprint() footprint {
 func TestChurnLeavesNothingBehind(t *testing.T) {
 	s := newSite(t, nil)
 	s.patchSpec(`{"backend":{"zoneBalancing":{"type":"balanced"}}}`)
-	Check(t, c.AddNodes(t.Context(), Node{Name: s.namespace, Zone: "first"}))
+	Check(t, c.AddNodes(t.Context(), Node{Name: s.Namespace, Zone: "first"}))
 	anchors := []*backend{s.addBackend(podSpec{name: "blue"}), s.addBackend(podSpec{name: "green", app: "green"})}
 	v := s.prepareVarnish("a")
 	Check(t, v.Start())
-	v.startBinary(Must(binary())(t))
+	v.startBinary(Must(c.Binary(agentPackage))(t))
 	v.awaitReady()
 
 	// Each round brings new names for a pod, a zone and VCLs, and starts and ends watches and a port.
 	churn := func(round int) {
 		v.underLoad(func() {
-			setZone(t, s.namespace, fmt.Sprint("zone-", round))
-			pod := s.addBackend(podSpec{name: fmt.Sprint("web-", round), node: s.namespace, starting: true})
+			s.labelNode(s.Namespace, corev1.LabelTopologyZone, fmt.Sprint("zone-", round))
+			pod := s.addBackend(podSpec{name: fmt.Sprint("web-", round), node: s.Namespace, starting: true})
 			v.awaitDeclared(pod, true)
 			pod.setReady(true)
 			v.awaitServing(anchors[0], pod)

@@ -7,11 +7,9 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 	. "github.com/zonewise/zonewise/test/framework" //nolint:revive // Must and Check read best bare
@@ -111,15 +109,15 @@ func TestReadinessNeedsNoCompile(t *testing.T) {
 func TestWhichPodsGetTraffic(t *testing.T) {
 	s := newSite(t, nil)
 	pods := s.addBackends("a-ready", "a-unready", "a-terminating", "a-finished")
-	s.createPod(s.namespace, "portless", "a", map[string]string{"app": "web"}, corev1.Container{Name: "app", Image: "app"})
+	s.createPod(s.Namespace, "portless", "a", map[string]string{"app": "web"}, corev1.Container{Name: "app", Image: "app"})
 	v := s.addVarnish("a")
 	v.awaitServing(pods...)
 	pods[1].setReady(false)
 	pods[2].terminate()
-	Must(c.Kube.CoreV1().Pods(s.namespace).Patch(t.Context(), pods[3].pod, types.MergePatchType, []byte(`{"status":{"phase":"Succeeded"}}`), metav1.PatchOptions{}, "status"))(t)
+	s.Patch("pods/"+pods[3].pod+"/status", "status: {phase: Succeeded}")
 	v.awaitServing(pods[0])
 	v.awaitAnnotation(v1alpha1.AnnotationBackendProblem, ".*/portless declares no TCP port.*")
-	s.awaitEvent("BackendIgnored", "portless")
+	s.AwaitWarning("VarnishCluster/"+clusterName, "BackendIgnored", "portless")
 
 	s.patchSpec(`{"backend":{"onlyReady":false}}`)
 	v.awaitServing(pods[0], pods[1])
@@ -199,7 +197,7 @@ func TestReloadWithProbesLosesNoRequest(t *testing.T) {
 func TestBurstMergesIntoFewCompiles(t *testing.T) {
 	s := newSite(t, nil)
 	v := s.addVarnish("a")
-	release := v.faults.Hold("pods")
+	release := v.Faults.Hold("pods")
 	var pods []*backend
 	for i := range 30 {
 		pods = append(pods, s.addBackend(podSpec{name: fmt.Sprint("web-", i)}))
@@ -218,7 +216,7 @@ func TestAwkwardPods(t *testing.T) {
 			s := newSite(t, files)
 			other := c.Namespace(t)
 			s.grant(other, readPods)
-			s.patchSpec(fmt.Sprintf(`{"backend":{"namespaces":[%q,%q]}}`, s.namespace, other))
+			s.patchSpec(fmt.Sprintf(`{"backend":{"namespaces":[%q,%q]}}`, s.Namespace, other))
 			var pods []*backend
 			for _, spec := range []podSpec{
 				{name: "1st"}, {name: "with.dots"}, {name: "with-dots"}, {name: "req"}, {name: "default"}, {name: "directors"}, {name: "pods"}, {name: "dummy"},
@@ -240,9 +238,9 @@ func TestAwkwardPods(t *testing.T) {
 
 // awaitShare waits until the backends whose names start with prefix get that share of a pod's traffic.
 func (v *varnishPod) awaitShare(prefix string, want, tolerance float64) {
-	v.t.Helper()
+	v.Helper()
 	const requests = 1000
-	Eventually(v.t, func() error {
+	Eventually(v.T, func() error {
 		result, got := v.sample(requests), 0.0
 		for name, n := range result.Answers {
 			if strings.HasPrefix(name, prefix) {
@@ -288,13 +286,12 @@ func TestZoneBalancing(t *testing.T) {
 
 func TestNodeLabelsApplyAtOnce(t *testing.T) {
 	s := newSite(t, nil)
-	Check(t, c.AddNodes(t.Context(), Node{Name: s.namespace}))
+	Check(t, c.AddNodes(t.Context(), Node{Name: s.Namespace}))
 	s.patchSpec(`{"backend":{"zoneBalancing":{"type":"auto"}}}`)
 	s.addBackends("a1", "b1")
-	v := s.addVarnish(s.namespace)
+	v := s.addVarnish(s.Namespace)
 	v.awaitShare("b", 0.5, 0.04)
-	Must(c.Kube.CoreV1().Nodes().Patch(t.Context(), s.namespace, types.MergePatchType,
-		fmt.Appendf(nil, `{"metadata":{"labels":{%q:"b"}}}`, corev1.LabelFailureDomainBetaZone), metav1.PatchOptions{}))(t)
+	s.labelNode(s.Namespace, corev1.LabelFailureDomainBetaZone, "b")
 	v.awaitShare("b", 10.0/11, 0.03)
 }
 
@@ -368,7 +365,7 @@ func TestShardedExample(t *testing.T) {
 		var page atomic.Int64
 		underLoad(t, load.Options{Cacheable: true, URL: func() string { return pods[0].URL(fmt.Sprint("/", page.Add(1))) }}, func() {
 			pods[2].Kill()
-			time.Sleep(200 * time.Millisecond) // requests meet the dead pod before Kubernetes notices
+			pods[0].awaitCounter("varnish_main_backend_fail", 1) // requests meet the dead pod before Kubernetes notices
 			pods[2].setReady(false)
 			pods[0].awaitMarkedSick(pods[2].name)
 		})

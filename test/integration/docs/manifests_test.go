@@ -11,19 +11,15 @@ import (
 var wholeObjects = regexp.MustCompile("(?s)```yaml\n((?:#[^\n]*\n)*apiVersion:.*?)```")
 
 func TestManifestsApply(t *testing.T) {
-	c := framework.Must(framework.Start(t.Context(), framework.Options{}))(t)
-	t.Cleanup(c.Stop)
+	c := framework.StartCluster(t, framework.Options{})
 	framework.Check(t, c.InstallServiceMonitorCRD(t.Context()))
-	apply := func(t *testing.T, namespace, manifest string, args ...string) string {
-		t.Helper()
-		return framework.Must(c.Kubectl(t.Context(), manifest, append([]string{"-n", namespace, "apply", "--warnings-as-errors", "-f-"}, args...)...))(t)
-	}
+	const strict = "--warnings-as-errors"
 
 	t.Run("manual", func(t *testing.T) {
 		applied := 0
 		for path, text := range pages(t) {
 			for _, block := range wholeObjects.FindAllStringSubmatch(text, -1) {
-				t.Logf("%s: %s", path, apply(t, c.Namespace(t), block[1]))
+				t.Logf("%s: %s", path, c.NewFixture(t).Apply(block[1], strict))
 				applied++
 			}
 		}
@@ -34,10 +30,10 @@ func TestManifestsApply(t *testing.T) {
 
 	t.Run("examples as other editors save them", func(t *testing.T) {
 		for path, text := range read(t, "manifests/examples/*.yaml") {
-			namespace := c.Namespace(t)
-			apply(t, namespace, text)
+			f := c.NewFixture(t)
+			f.Apply(text, strict)
 			resaved := "\ufeff# Révisé à Zürich\r\n" + strings.ReplaceAll(text, "\n", " \r\n")
-			if out := apply(t, namespace, resaved); strings.Count(out, " unchanged\n") != strings.Count(out, "\n") {
+			if out := f.Apply(resaved, strict); strings.Count(out, " unchanged\n") != strings.Count(out, "\n") {
 				t.Errorf("%s means something else with a byte-order mark, CRLF and trailing spaces:\n%s", path, out)
 			}
 		}
@@ -45,6 +41,6 @@ func TestManifestsApply(t *testing.T) {
 
 	// The namespace enforces the restricted level, so a Deployment that would not pass it draws a warning.
 	t.Run("install", func(t *testing.T) {
-		framework.Must(c.Kubectl(t.Context(), "", "apply", "--warnings-as-errors", "-k", "manifests"))(t)
+		framework.Must(c.Kubectl(t.Context(), "", "apply", strict, "-k", "manifests"))(t)
 	})
 }

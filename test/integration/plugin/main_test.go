@@ -36,7 +36,7 @@ var (
 func TestMain(m *testing.M) {
 	framework.Suite{SetUp: func(ctx context.Context, started *framework.Cluster) (err error) {
 		c = started
-		if binary, err = framework.Build(ctx, c.Dir, "./cmd/kubectl-zonewise"); err != nil {
+		if binary, err = c.Binary("./cmd/kubectl-zonewise"); err != nil {
 			return err
 		}
 		if _, err = c.Kubectl(ctx, "", "apply", "-f", "test/integration/plugin/testdata/cluster.yaml"); err != nil {

@@ -31,5 +31,5 @@ func (a couchbaseAdmin) createBucket(t testing.TB, name, replicas string) {
 	response, err := a.Transport.RoundTrip(request)
 	framework.Check(t, err)
 	defer response.Body.Close()
-	expect(t, "status of creating a bucket", response.StatusCode, http.StatusAccepted)
+	framework.Equal(t, "status of creating a bucket", response.StatusCode, http.StatusAccepted)
 }

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -22,12 +20,7 @@ func (f *fixture) awaitCondition(kind, reason string, mentions ...string) {
 	f.Helper()
 	framework.Eventually(f, func() error {
 		current := f.get()
-		condition := meta.FindStatusCondition(current.Status.Conditions, kind)
-		if condition == nil || condition.ObservedGeneration != current.Generation || condition.Reason != reason ||
-			slices.ContainsFunc(mentions, func(text string) bool { return !strings.Contains(condition.Message, text) }) {
-			return fmt.Errorf("%s is %v, want %s mentioning %q", kind, condition, reason, mentions)
-		}
-		return nil
+		return framework.HasCondition(current.Status.Conditions, current.Generation, kind, reason, mentions...)
 	})
 }
 
@@ -106,17 +99,17 @@ func (f *fixture) zoneOf(name, label string) string {
 	return topology.Zone(node.Labels)
 }
 
-// expectNoWrites lets the operator finish, does something, and fails if a write follows.
-func (f *fixture) expectNoWrites(during func()) {
+// polls counts syncs by the reads that bypass the cache: of the administrator's Secret, which
+// needs a running member or a failure, and of a cluster whose cached copy is in doubt.
+func (f *fixture) polls() int { return f.Faults.Gets("secrets", "couchbaseclusters") }
+
+func (f *fixture) awaitPolls(n int) {
 	f.Helper()
-	framework.Check(f, f.injector.AwaitQuiet(pollInterval/2))
-	before := len(f.injector.Writes())
-	during()
-	time.Sleep(quiet)
-	if writes := f.injector.Writes()[before:]; len(writes) > 0 {
-		f.Errorf("the operator wrote although nothing had changed: %v", writes)
-	}
+	f.AwaitMore("polls", f.polls, n)
 }
+
+// staleRetries is enough polls for an operator with a stale cache to back off to the poll interval.
+const staleRetries = 8
 
 // remove deletes the resource and waits for its pods to go.
 func (f *fixture) remove() {
@@ -146,43 +139,13 @@ func (f *fixture) awaitHealth(member string, want v1alpha1.MemberHealth) {
 	})
 }
 
-func (f *fixture) awaitSeries(want int) {
-	f.Helper()
-	framework.Eventually(f, func() error {
-		count := 0
-		for _, family := range framework.Must(f.operator.Metrics.Gather())(f) {
-			if strings.HasPrefix(family.GetName(), "zonewise_couchbase_") {
-				count += len(family.Metric)
-			}
-		}
-		if count != want {
-			return fmt.Errorf("%d series, want %d", count, want)
-		}
-		return nil
-	})
-}
+const seriesPrefix = "zonewise_couchbase_"
 
-// awaitGet waits until kubectl get prints what is wanted for a JSONPath template.
-func (f *fixture) awaitGet(object, template, want string) {
-	f.Helper()
-	framework.Eventually(f, func() error {
-		got, err := c.Kubectl(f.Context(), "", "-n", f.namespace, "get", object, "-o", "jsonpath="+template)
-		if err == nil && got != want {
-			return fmt.Errorf("%s of %s is %q, want %q", template, object, got, want)
-		}
-		return err
-	})
-}
-
-// awaitWatches waits until the operator's caches are full and follow their watches.
+// awaitWatches waits until the operator's caches are synced, and checks that it has no others.
 func (f *fixture) awaitWatches() {
 	f.Helper()
-	framework.Eventually(f, func() error {
-		if watched := f.injector.Watched(); !slices.Equal(watched, caches) {
-			return fmt.Errorf("the operator watches %v, want %v", watched, caches)
-		}
-		return nil
-	})
+	f.AwaitWatches(caches...)
+	framework.Equal(f, "watched resources", fmt.Sprint(f.Faults.Watched()), fmt.Sprint(caches))
 }
 
 // caches are the resources of all the loop's informers.

@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
+	"github.com/zonewise/zonewise/test/framework"
 	"github.com/zonewise/zonewise/test/framework/faults"
 )
 
@@ -35,7 +36,7 @@ func (f *fixture) live(schedule func(stageStarts bool) int) (crashes int) {
 	f.addBystanders()
 	f.start()
 	for _, stage := range stages {
-		crashed := f.injector.CrashAfter(schedule(true))
+		crashed := f.Faults.CrashAfter(schedule(true))
 		stage.begin(f)
 		for settled := false; !settled; {
 			f.patiently(func() error {
@@ -45,39 +46,41 @@ func (f *fixture) live(schedule func(stageStarts bool) int) (crashes int) {
 				default:
 				}
 				members, err := f.settled()
-				if settled = err == nil && f.injector.AwaitQuiet(pollInterval/4) == nil; settled {
-					f.expectMembers(members, stage.members...)
-					return nil
+				if err != nil {
+					return fmt.Errorf("%s, after %d crashes: %w", stage.name, crashes, err)
 				}
-				return fmt.Errorf("%s, after %d crashes: %w", stage.name, crashes, err)
+				f.AwaitIdle()
+				f.expectMembers(members, stage.members...)
+				settled = true
+				return nil
 			})
 			select {
 			case <-crashed:
-				f.stop()
+				f.Stop()
 				crashes, settled = crashes+1, false
-				crashed = f.injector.CrashAfter(schedule(false))
+				crashed = f.Faults.CrashAfter(schedule(false))
 				f.start()
 			default:
 			}
 		}
 	}
-	f.injector.Heal()
-	expect(f, "initialisations", f.site.Calls(inits), 1)
-	expect(f, "rebalances", f.site.Calls(rebalances), 5)
-	expect(f, "pods created", f.podsCreated.Load(), 5+2)
-	f.expectNoWrites(func() {})
+	f.Faults.Heal()
+	framework.Equal(f, "initialisations", f.site.Calls(inits), 1)
+	framework.Equal(f, "rebalances", f.site.Calls(rebalances), 5)
+	framework.Equal(f, "pods created", f.podsCreated.Load(), 5+2)
+	f.ExpectNoWrites(func() {})
 	f.remove()
-	f.awaitGet("pvc,secrets", "{.items[*].metadata.name}", bystander)
+	f.AwaitField("pvc,secrets", "{.items[*].metadata.name}", bystander)
 	return crashes
 }
 
 // Each operator gets one write in, to Kubernetes or to Couchbase, and never hears the reply.
 func TestCrashAfterEveryWrite(t *testing.T) {
 	t.Parallel()
-	f := idleFixture(t, 0)
+	f := idleFixture(t)
 	crashes := f.live(func(bool) int {
 		// Two requests follow a write that is repeated after a restart, so they need a life of two.
-		writes := f.injector.Writes()
+		writes := f.Writes()
 		if len(writes) == 0 {
 			return 1
 		}
@@ -87,8 +90,8 @@ func TestCrashAfterEveryWrite(t *testing.T) {
 		}
 		return 1
 	})
-	t.Logf("%d crashes in %d writes", crashes, len(f.injector.Writes()))
-	expect(t, "more than 50 crashes", crashes > 50, true)
+	t.Logf("%d crashes in %d writes", crashes, len(f.Writes()))
+	framework.Equal(t, "more than 50 crashes", crashes > 50, true)
 }
 
 func (f *fixture) isAboutToRebalance() bool {
@@ -107,7 +110,7 @@ func TestCrashAfterWriteK(t *testing.T) {
 	for k := first; k <= last; k++ {
 		t.Run(fmt.Sprint(k), func(t *testing.T) {
 			t.Parallel()
-			crashes := idleFixture(t, 0).live(func(stageStarts bool) int {
+			crashes := idleFixture(t).live(func(stageStarts bool) int {
 				if stageStarts {
 					return k
 				}

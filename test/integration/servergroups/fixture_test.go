@@ -5,9 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"os"
 	"path"
-	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -20,8 +18,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
-	"k8s.io/klog/v2"
-	"k8s.io/klog/v2/textlogger"
 
 	"github.com/zonewise/zonewise/internal/operator"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
@@ -35,8 +31,6 @@ import (
 
 const (
 	pollInterval = time.Second
-	// quiet is long enough for the operator to look again.
-	quiet = pollInterval * 3 / 2
 	// bystander names objects that have a cluster's labels, but are someone else's.
 	bystander = "theirs"
 )
@@ -45,45 +39,45 @@ type spec = v1alpha1.CouchbaseClusterSpec
 
 // fixture is one cluster in a namespace that has an operator of its own.
 type fixture struct {
-	*testing.T
-	namespace, name string
-	clusters        typed.CouchbaseClusterInterface
-	site            *couchbasesim.Site
-	injector        *faults.Injector
-	operator        *framework.Operator
-	// log is the file that the operator logs to.
-	log         *os.File
+	*framework.Fixture
+	name        string
+	clusters    typed.CouchbaseClusterInterface
+	site        *couchbasesim.Site
 	podsCreated *atomic.Int32
 	// wrapCouchbase, if set before the operator starts, sees its calls to Couchbase.
-	wrapCouchbase func(http.RoundTripper) http.RoundTripper
+	wrapCouchbase framework.Middleware
 }
 
 // newFixture makes the test a parallel one, and starts its operator.
 func newFixture(t *testing.T) *fixture {
 	t.Parallel()
-	f := idleFixture(t, 0)
+	f := idleFixture(t)
+	f.start()
+	return f
+}
+
+// soleFixture is newFixture for a test in which the operator may make no poll. The test runs
+// alone, so it can count syncs instead.
+func soleFixture(t *testing.T) *fixture {
+	f := idleFixture(t)
+	f.AwaitSync = func() { f.AwaitMore("syncs", f.Syncs, 2) }
 	f.start()
 	return f
 }
 
 // idleFixture has no operator yet.
-func idleFixture(t *testing.T, seed uint64) *fixture {
-	f := &fixture{T: t, namespace: c.Namespace(t), injector: faults.New(seed), podsCreated: &atomic.Int32{}}
-	f.log = framework.Must(os.Create(filepath.Join(t.TempDir(), "operator.log")))(t)
-	f.clusters = c.Zonewise.CouchbaseV1alpha1().CouchbaseClusters(f.namespace)
-	f.injector.OnWrite(func(call faults.Call) {
+func idleFixture(t *testing.T) *fixture {
+	f := &fixture{Fixture: c.NewFixture(t), podsCreated: &atomic.Int32{}}
+	f.AwaitSync = func() { f.awaitPolls(2) } // the first may have begun earlier
+	f.clusters = c.Zonewise.CouchbaseV1alpha1().CouchbaseClusters(f.Namespace)
+	f.Faults.OnWrite(func(call faults.Call) {
 		if call.Verb == "create" && call.Resource == "pods" {
 			f.podsCreated.Add(1)
 		}
 	})
 	t.Cleanup(func() {
-		f.stop()
-		defer f.log.Close()
 		if violations := f.site.Violations(); len(violations) > 0 {
 			t.Errorf("the simulator saw violations:\n%s", strings.Join(violations, "\n"))
-		}
-		if log := f.logged(); t.Failed() {
-			t.Logf("the operator's log ends:\n%s", log[max(0, len(log)-12_000):])
 		}
 		framework.Check(t, f.clusters.DeleteCollection(context.Background(), metav1.DeleteOptions{}, metav1.ListOptions{}))
 	})
@@ -91,17 +85,10 @@ func idleFixture(t *testing.T, seed uint64) *fixture {
 	return f
 }
 
-func (f *fixture) logged() string { return string(framework.Must(os.ReadFile(f.log.Name()))(f)) }
-
-// logging returns a context that outlasts the test's own, and logs to its file.
-func (f *fixture) logging() context.Context {
-	return klog.NewContext(context.Background(), textlogger.NewLogger(textlogger.NewConfig(textlogger.Verbosity(2), textlogger.Output(f.log))))
-}
-
 // named returns the fixture of another cluster in the same namespace.
 func (f *fixture) named(name string) *fixture {
 	other := *f
-	other.name, other.site = name, world.Site(name+"."+f.namespace+".svc")
+	other.name, other.site = name, world.Site(name+"."+f.Namespace+".svc")
 	return &other
 }
 
@@ -123,15 +110,7 @@ func (f *fixture) loop() operator.Loop {
 	return loop
 }
 
-func (f *fixture) start() {
-	f.operator = framework.Must(c.StartOperator(f.logging(), f.injector, f.loop()))(f)
-}
-
-func (f *fixture) stop() {
-	if f.operator != nil {
-		framework.Check(f, f.operator.Stop())
-	}
-}
+func (f *fixture) start() { f.Start(f.loop()) }
 
 // confine narrows lists and watches to the namespace, fails the test on any other call outside
 // it and on any write to a bystander, and lets the simulator judge each delete.
@@ -140,8 +119,8 @@ func (f *fixture) confine(next http.RoundTripper) http.RoundTripper {
 		switch call := faults.Describe(request); {
 		case call.Namespace == "" && (call.Verb == "list" || call.Verb == "watch"):
 			request = request.Clone(request.Context())
-			request.URL.Path = path.Join(path.Dir(call.Path), "namespaces", f.namespace, call.Resource)
-		case call.Namespace != f.namespace:
+			request.URL.Path = path.Join(path.Dir(call.Path), "namespaces", f.Namespace, call.Resource)
+		case call.Namespace != f.Namespace:
 			f.Errorf("the operator reached outside the namespace: %s", call)
 		case call.Name == bystander && call.Verb != "get":
 			f.Errorf("the operator wrote to someone else's object: %s", call)
@@ -156,8 +135,8 @@ func (f *fixture) confine(next http.RoundTripper) http.RoundTripper {
 func (f *fixture) ownZones() []string {
 	var own []string
 	for _, zone := range zones {
-		own = append(own, f.namespace+"-"+zone)
-		framework.Check(f, c.AddNodes(f.Context(), framework.Node{Name: f.namespace + "-" + zone, Zone: f.namespace + "-" + zone}))
+		own = append(own, f.Namespace+"-"+zone)
+		framework.Check(f, c.AddNodes(f.Context(), framework.Node{Name: f.Namespace + "-" + zone, Zone: f.Namespace + "-" + zone}))
 	}
 	return own
 }
@@ -208,50 +187,33 @@ func (f *fixture) edit(change func(*spec)) {
 
 func (f *fixture) resize(size int32) { f.edit(func(s *spec) { s.Servers[0].Size = size }) }
 
-func (f *fixture) kubectl(args ...string) string {
-	f.Helper()
-	return framework.Must(c.Kubectl(f.Context(), "", append([]string{"-n", f.namespace}, args...)...))(f)
-}
-
 func (f *fixture) selector() metav1.ListOptions {
 	return metav1.ListOptions{LabelSelector: v1alpha1.LabelCluster + "=" + f.name, FieldSelector: "metadata.name!=" + bystander}
 }
 
 func (f *fixture) pods() []corev1.Pod {
 	f.Helper()
-	return framework.Must(c.Kube.CoreV1().Pods(f.namespace).List(f.Context(), f.selector()))(f).Items
+	return framework.Must(c.Kube.CoreV1().Pods(f.Namespace).List(f.Context(), f.selector()))(f).Items
 }
 
 func (f *fixture) claims() []corev1.PersistentVolumeClaim {
 	f.Helper()
-	return framework.Must(c.Kube.CoreV1().PersistentVolumeClaims(f.namespace).List(f.Context(), f.selector()))(f).Items
-}
-
-func (f *fixture) deletePod(name string) {
-	f.Helper()
-	framework.Check(f, c.Kube.CoreV1().Pods(f.namespace).Delete(f.Context(), name, metav1.DeleteOptions{}))
+	return framework.Must(c.Kube.CoreV1().PersistentVolumeClaims(f.Namespace).List(f.Context(), f.selector()))(f).Items
 }
 
 // rest calls a pod's server as its administrator would.
 func (f *fixture) rest(pod string) couchbaseAdmin {
 	f.Helper()
-	secret := framework.Must(c.Kube.CoreV1().Secrets(f.namespace).Get(f.Context(), f.get().AdminSecret(), metav1.GetOptions{}))(f)
-	address := framework.Must(c.Kube.CoreV1().Pods(f.namespace).Get(f.Context(), pod, metav1.GetOptions{}))(f).Status.PodIP
+	secret := framework.Must(c.Kube.CoreV1().Secrets(f.Namespace).Get(f.Context(), f.get().AdminSecret(), metav1.GetOptions{}))(f)
+	address := f.Pod(pod).Status.PodIP
 	return newAdmin(address, secret)
 }
 
 func (f *fixture) otpNode(pod string) string { return "ns_1@" + f.get().Host(pod) }
 
-func expect[T comparable](t testing.TB, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s: got %v, want %v", what, got, want)
-	}
-}
-
 func (f *fixture) expectMembers(got []string, want ...string) {
 	f.Helper()
-	expect(f, "members", strings.Join(got, " "), strings.Join(want, " "))
+	framework.Equal(f, "members", strings.Join(got, " "), strings.Join(want, " "))
 }
 
 const (

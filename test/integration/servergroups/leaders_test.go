@@ -9,9 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"k8s.io/client-go/rest"
-
 	"github.com/zonewise/zonewise/internal/operator"
 	"github.com/zonewise/zonewise/test/framework"
 	"github.com/zonewise/zonewise/test/framework/faults"
@@ -22,16 +19,17 @@ import (
 type replica struct {
 	freezeAt string
 	frozen   atomic.Bool
-	thaw     chan struct{}
+	thawed   <-chan struct{}
+	thaw     func()
 	// late gets the status of the reply to that write.
-	late  chan int
-	ended chan error
+	late chan int
+	*framework.Operator
 }
 
 func (r *replica) wrap(next http.RoundTripper) http.RoundTripper {
 	return faults.TransportFunc(func(request *http.Request) (*http.Response, error) {
 		if r.freezeAt != "" && strings.HasSuffix(request.URL.Path, r.freezeAt) && !r.frozen.Swap(true) {
-			<-r.thaw
+			<-r.thawed
 			response, err := next.RoundTrip(request.WithContext(context.WithoutCancel(request.Context())))
 			if err == nil {
 				r.late <- response.StatusCode
@@ -40,25 +38,16 @@ func (r *replica) wrap(next http.RoundTripper) http.RoundTripper {
 			return response, err
 		}
 		if r.frozen.Load() {
-			<-r.thaw
+			<-r.thawed
 		}
 		return next.RoundTrip(request)
 	})
 }
 
 func (f *fixture) startReplica(freezeAt string) *replica {
-	r := &replica{freezeAt: freezeAt, thaw: make(chan struct{}), late: make(chan int, 1), ended: make(chan error, 1)}
-	config := rest.CopyConfig(c.Config)
-	config.Wrap(r.wrap)
-	config.Wrap(f.injector.Wrap)
-	ctx, stop := context.WithCancel(f.logging())
-	f.Cleanup(stop)
-	go func() {
-		r.ended <- operator.New(operator.Options{
-			Config: config, Loops: []operator.Loop{f.loop()}, Metrics: prometheus.NewRegistry(), WrapOutbound: r.wrap,
-			Election: &operator.Election{Namespace: f.namespace, Name: "zonewise", LeaseDuration: 9 * time.Second},
-		}).Run(ctx)
-	}()
+	frozen, thaw := context.WithCancel(f.Context())
+	r := &replica{freezeAt: freezeAt, thawed: frozen.Done(), thaw: thaw, late: make(chan int, 1)}
+	r.Operator = f.StartCandidate(9*time.Second, r.wrap, f.loop())
 	return r
 }
 
@@ -79,24 +68,19 @@ func TestFrozenLeaderRepeatsNoDestructiveStep(t *testing.T) {
 			s.Cluster.AutoFailoverTimeout = nil
 			f.create(s)
 			f.settle()
-			f.stop()
+			f.Stop()
 
 			leader := f.startReplica(test.freezeAt)
 			test.change(f)
-			framework.Eventually(t, func() error {
-				if !leader.frozen.Load() {
-					return errors.New("the leader has not come to the step")
-				}
-				return nil
-			})
+			f.Until("the leader to come to the step", leader.frozen.Load)
 			f.startReplica("")
 			f.expectMembers(f.settle(), test.members...)
 
-			close(leader.thaw)
-			expect(t, "reply to the late write", <-leader.late, http.StatusBadRequest)
-			expect(t, "the old leader has lost its lease", errors.Is(<-leader.ended, operator.ErrLeaseLost), true)
+			leader.thaw()
+			framework.Equal(t, "reply to the late write", <-leader.late, http.StatusBadRequest)
+			framework.Equal(t, "the old leader has lost its lease", errors.Is(leader.Wait(), operator.ErrLeaseLost), true)
 			f.expectMembers(f.settle(), test.members...)
-			expect(t, "rebalances", f.site.Calls(rebalances), 2)
+			framework.Equal(t, "rebalances", f.site.Calls(rebalances), 2)
 		})
 	}
 }

@@ -21,33 +21,30 @@ import (
 func TestExample(t *testing.T) {
 	f := newFixture(t)
 	*f = *f.named("couchbase")
-	f.kubectl("label", "namespace", f.namespace, "pod-security.kubernetes.io/enforce=restricted")
-	f.kubectl("apply", "-f", "manifests/examples/couchbase.yaml")
-	expect(t, "members", len(f.settle()), 9)
-	expect(t, "rebalances", f.site.Calls(rebalances), 1)
-	expect(t, "initialisations", f.site.Calls(inits), 1)
-	expect(t, "moves between groups, the first node's", f.site.Calls("PUT /pools/default/serverGroups"), 1)
+	f.Kubectl("label", "namespace", f.Namespace, "pod-security.kubernetes.io/enforce=restricted")
+	f.Kubectl("apply", "-f", "manifests/examples/couchbase.yaml")
+	framework.Equal(t, "members", len(f.settle()), 9)
+	framework.Equal(t, "rebalances", f.site.Calls(rebalances), 1)
+	framework.Equal(t, "initialisations", f.site.Calls(inits), 1)
+	framework.Equal(t, "moves between groups, the first node's", f.site.Calls("PUT /pools/default/serverGroups"), 1)
 
 	f.awaitCondition(v1alpha1.ConditionDurable, membership.ReasonNoVolumes, "not durable", "ServerClass1")
 	f.awaitCondition(v1alpha1.ConditionSurvivesZoneLoss, membership.ReasonRedundant)
-	row := strings.Fields(f.kubectl("get", "couchbaseclusters", "--no-headers"))
-	expect(t, "kubectl get", strings.Join(row[:7], " "), "couchbase 9 9 3/2/2 1/1 True Ready")
-	expect(t, "minAvailable", f.kubectl("get", "pdb", "couchbase-pdb", "-o", "jsonpath={.spec.minAvailable}"), "8")
+	row := strings.Fields(f.Kubectl("get", "couchbaseclusters", "--no-headers"))
+	framework.Equal(t, "kubectl get", strings.Join(row[:7], " "), "couchbase 9 9 3/2/2 1/1 True Ready")
+	framework.Equal(t, "minAvailable", f.Kubectl("get", "pdb", "couchbase-pdb", "-o", "jsonpath={.spec.minAvailable}"), "8")
 	admin := f.rest("couchbase-0000")
-	expect(t, "auto-failover count", framework.Must(admin.AutoFailover(t.Context()))(t).MaxCount, 4)
+	framework.Equal(t, "auto-failover count", framework.Must(admin.AutoFailover(t.Context()))(t).MaxCount, 4)
 
-	f.expectNoWrites(func() {
-		f.stop()
-		f.start()
-	})
-	visible := f.kubectl("get", "couchbaseclusters,events,pods", "-o", "yaml") + f.logged()
+	f.ExpectNoWrites(f.start)
+	visible := f.Kubectl("get", "couchbaseclusters,events,pods", "-o", "yaml") + f.Logged()
 	if strings.Contains(visible, admin.Credentials.Password) {
 		t.Error("the password is in a log, an Event, a pod or status")
 	}
 
-	f.awaitSeries(1 + 5 + 1) // the size, five cells of the grid, and Durable
+	f.AwaitSeries(seriesPrefix, 1+5+1) // the size, five cells of the grid, and Durable
 	f.remove()
-	f.awaitSeries(0)
+	f.AwaitSeries(seriesPrefix, 0)
 }
 
 func TestEachChangeTakesOneRebalance(t *testing.T) {
@@ -66,9 +63,9 @@ func TestEachChangeTakesOneRebalance(t *testing.T) {
 	} {
 		f.edit(change)
 		f.settle()
-		expect(t, "rebalances", f.site.Calls(rebalances), i+2)
+		framework.Equal(t, "rebalances", f.site.Calls(rebalances), i+2)
 	}
-	expect(t, "failovers", f.site.Calls(failovers), 0)
+	framework.Equal(t, "failovers", f.site.Calls(failovers), 0)
 }
 
 func TestRolloutReplacesOneAtATime(t *testing.T) {
@@ -85,7 +82,7 @@ func TestRolloutReplacesOneAtATime(t *testing.T) {
 		return err
 	})
 	f.expectMembers(f.settle(), "db-0003", "db-0004", "db-0005")
-	expect(t, "rebalances", f.site.Calls(rebalances), 1+3)
+	framework.Equal(t, "rebalances", f.site.Calls(rebalances), 1+3)
 }
 
 func TestBadEditsAreUndoneByTheirRollback(t *testing.T) {
@@ -108,7 +105,7 @@ func TestBadEditsAreUndoneByTheirRollback(t *testing.T) {
 		f.edit(func(s *spec) { *s = good })
 		f.expectMembers(f.settle(), members...)
 	}
-	expect(t, "rebalances", f.site.Calls(rebalances), 1)
+	framework.Equal(t, "rebalances", f.site.Calls(rebalances), 1)
 }
 
 func TestSettingsAndMetadataChangeInPlace(t *testing.T) {
@@ -119,7 +116,7 @@ func TestSettingsAndMetadataChangeInPlace(t *testing.T) {
 	f.create(s)
 	members := f.settle()
 	f.awaitCondition(v1alpha1.ConditionSurvivesZoneLoss, membership.ReasonLosesQuorum, "without a, 1 of 2")
-	f.kubectl("label", "pod", "db-0000", "theirs=y")
+	f.Kubectl("label", "pod", "db-0000", "theirs=y")
 	f.edit(func(s *spec) {
 		s.Servers[0].Pod.Metadata = v1alpha1.Metadata{Labels: map[string]string{"new": "x", v1alpha1.LabelGroup: "mine"}}
 		s.VolumeClaimTemplates[0].Metadata.Labels = map[string]string{"backup": "daily"}
@@ -129,11 +126,11 @@ func TestSettingsAndMetadataChangeInPlace(t *testing.T) {
 	})
 	f.expectMembers(f.settle(), members...)
 	labels := f.pods()[0].Labels
-	expect(t, "pod labels", fmt.Sprint(labels["old"], labels["new"], labels["theirs"]), "xy")
-	expect(t, "claim label", f.claims()[0].Labels["backup"], "daily")
+	framework.Equal(t, "pod labels", fmt.Sprint(labels["old"], labels["new"], labels["theirs"]), "xy")
+	framework.Equal(t, "claim label", f.claims()[0].Labels["backup"], "daily")
 	pool := framework.Must(f.rest("db-0000").Pool(t.Context()))(t)
-	expect(t, "settings", fmt.Sprintln(pool.ClusterName, pool.DataQuota, *pool.QueryQuota), "Café & co=1 6553 1024\n")
-	f.expectNoWrites(func() {})
+	framework.Equal(t, "settings", fmt.Sprintln(pool.ClusterName, pool.DataQuota, *pool.QueryQuota), "Café & co=1 6553 1024\n")
+	f.ExpectNoWrites(func() {})
 }
 
 func TestDriftIsCorrected(t *testing.T) {
@@ -144,42 +141,42 @@ func TestDriftIsCorrected(t *testing.T) {
 	admin := f.rest("db-0000")
 	framework.Check(t, admin.MoveNodes(t.Context(), framework.Must(admin.Groups(t.Context()))(t), map[string]string{f.otpNode("db-0001"): "a"}))
 	f.site.Inject(func(faults *couchbasesim.Faults) { faults.ConflictingMoves = 2 })
-	f.kubectl("label", "pod", "db-0002", v1alpha1.LabelCluster+"-")
-	f.kubectl("patch", "service", "db", "-p", `{"spec":{"publishNotReadyAddresses":false}}`)
-	f.kubectl("patch", "pdb", "db-pdb", "--type=merge", "-p", `{"metadata":{"ownerReferences":null,"labels":{"couchbase_cluster":null}}}`)
+	f.Kubectl("label", "pod", "db-0002", v1alpha1.LabelCluster+"-")
+	f.Kubectl("patch", "service", "db", "-p", `{"spec":{"publishNotReadyAddresses":false}}`)
+	f.Kubectl("patch", "pdb", "db-pdb", "--type=merge", "-p", `{"metadata":{"ownerReferences":null,"labels":{"couchbase_cluster":null}}}`)
 	f.expectMembers(f.settle(), members...)
-	f.awaitGet("pdb/db-pdb", "{.metadata.ownerReferences[0].name}", "db")
+	f.AwaitField("pdb/db-pdb", "{.metadata.ownerReferences[0].name}", "db")
 
-	f.stop()
-	f.kubectl("delete", "service", "db-srv")
-	f.kubectl("create", "service", "clusterip", "db-srv", "--tcp=80")
-	f.kubectl("label", "service", "db-srv", "zonewise.io/cluster-uid="+string(f.get().UID))
-	f.kubectl("patch", "couchbasecluster", "db", "--subresource=status", "--type=merge", "-p", `{"status":null}`)
+	f.Stop()
+	f.Kubectl("delete", "service", "db-srv")
+	f.Kubectl("create", "service", "clusterip", "db-srv", "--tcp=80")
+	f.Kubectl("label", "service", "db-srv", "zonewise.io/cluster-uid="+string(f.get().UID))
+	f.Kubectl("patch", "couchbasecluster", "db", "--subresource=status", "--type=merge", "-p", `{"status":null}`)
 	f.start()
 	f.expectMembers(f.settle(), members...)
 	framework.Eventually(t, func() error {
-		got := f.kubectl("get", "services,pdb", "-l", f.selector().LabelSelector, "-o", "jsonpath={range .items[*]}{.spec.clusterIP}{.spec.publishNotReadyAddresses}{.spec.minAvailable} {end}")
+		got := f.Kubectl("get", "services,pdb", "-l", f.selector().LabelSelector, "-o", "jsonpath={range .items[*]}{.spec.clusterIP}{.spec.publishNotReadyAddresses}{.spec.minAvailable} {end}")
 		if got != "Nonetrue None 2 " {
 			return fmt.Errorf("the Services and the budget have %q", got)
 		}
 		return nil
 	})
-	expect(t, "initialisations", f.site.Calls(inits), 1)
-	f.expectNoWrites(func() {})
+	framework.Equal(t, "initialisations", f.site.Calls(inits), 1)
+	f.ExpectNoWrites(func() {})
 }
 
 func TestPausedChangesNothing(t *testing.T) {
 	f := newFixture(t)
 	f.create(durable(zones, 3))
 	f.settle()
-	framework.Check(t, f.injector.AwaitQuiet(pollInterval/2))
-	before := len(f.injector.Writes())
+	f.AwaitIdle()
+	before := len(f.Writes())
 	f.edit(func(s *spec) { s.Paused, s.Servers[0].Size = true, 4 })
 	f.awaitCondition(v1alpha1.ConditionReady, membership.ReasonPaused)
-	f.deletePod("db-0001")
+	f.Delete("pods/db-0001")
 	f.awaitHealth("db-0001", v1alpha1.HealthFailedOver)
-	for _, write := range f.injector.Writes()[before:] {
-		expect(t, "write while paused", write.Resource, "couchbaseclusters/status")
+	for _, write := range f.Writes()[before:] {
+		framework.Equal(t, "write while paused", write.Resource, "couchbaseclusters/status")
 	}
 	f.edit(func(s *spec) { s.Paused = false })
 	f.expectMembers(f.settle(), "db-0000", "db-0001", "db-0002", "db-0003")
@@ -194,21 +191,21 @@ func TestDataOutlivesTheResource(t *testing.T) {
 	f.awaitCondition(v1alpha1.ConditionDurable, membership.ReasonOnVolumes)
 	id := f.get().Status.ClusterID
 	f.remove()
-	expect(t, "claims kept", len(f.claims()), 3)
+	framework.Equal(t, "claims kept", len(f.claims()), 3)
 
 	// The query members had no volumes, and Couchbase still lists both.
 	s.Servers[1].Size = 1
 	f.create(s)
 	f.expectMembers(f.settle()[:3], "db-0000", "db-0001", "db-0002")
-	expect(t, "cluster", f.get().Status.ClusterID, id)
-	expect(t, "initialisations", f.site.Calls(inits), 1)
+	framework.Equal(t, "cluster", f.get().Status.ClusterID, id)
+	framework.Equal(t, "initialisations", f.site.Calls(inits), 1)
 
 	f.edit(func(s *spec) { s.DeletionPolicy = v1alpha1.Delete })
 	f.settle()
-	framework.Check(t, f.injector.AwaitQuiet(pollInterval/2))
+	f.AwaitIdle()
 	f.remove()
 	framework.Eventually(t, func() error {
-		_, err := c.Kube.CoreV1().Secrets(f.namespace).Get(t.Context(), "db-admin", metav1.GetOptions{})
+		_, err := c.Kube.CoreV1().Secrets(f.Namespace).Get(t.Context(), "db-admin", metav1.GetOptions{})
 		if claims := f.claims(); len(claims) > 0 || !apierrors.IsNotFound(err) {
 			return fmt.Errorf("%d claims are left, and reading the Secret gives %w", len(claims), err)
 		}
@@ -227,7 +224,7 @@ func TestClaimsThatNeverHeldDataDoNotBindTheNextResource(t *testing.T) {
 
 func TestCredentials(t *testing.T) {
 	f := newFixture(t)
-	secrets := c.Kube.CoreV1().Secrets(f.namespace)
+	secrets := c.Kube.CoreV1().Secrets(f.Namespace)
 	s := ephemeral(zones, 2)
 	s.Security.AdminSecret, s.DeletionPolicy = "mine", v1alpha1.Delete
 	f.create(s)
@@ -251,7 +248,7 @@ func TestCredentials(t *testing.T) {
 	// A new password could never open the cluster, so none is generated.
 	f.edit(func(s *spec) { s.Security.AdminSecret = "" })
 	f.awaitCondition(v1alpha1.ConditionReady, "BadAdminSecret", "db-admin does not exist")
-	for _, write := range f.injector.Writes() {
+	for _, write := range f.Writes() {
 		if write.Resource == "secrets" {
 			t.Errorf("the operator wrote a Secret: %s", write)
 		}

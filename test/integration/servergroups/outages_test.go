@@ -2,13 +2,11 @@ package servergroups
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"slices"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -31,12 +29,7 @@ func (f *fixture) power(on bool, nodes ...string) {
 func (f *fixture) loseStorage(member string) {
 	f.Helper()
 	f.site.Destroy(member)
-	f.kubectl("delete", "--wait=false", "pvc/"+member+"-default", "pod/"+member)
-}
-
-func (f *fixture) pod(name string) *corev1.Pod {
-	f.Helper()
-	return framework.Must(c.Kube.CoreV1().Pods(f.namespace).Get(f.Context(), name, metav1.GetOptions{}))(f)
+	f.Kubectl("delete", "--wait=false", "pvc/"+member+"-default", "pod/"+member)
 }
 
 func TestLostPodReturnsToItsVolume(t *testing.T) {
@@ -45,24 +38,21 @@ func TestLostPodReturnsToItsVolume(t *testing.T) {
 	members, claim := f.settle(), f.claims()[1].UID
 
 	// The claim is still the member's, although a tool has stripped it.
-	f.stop()
-	f.kubectl("annotate", "pvc", "db-0001-default", v1alpha1.AnnotationMember+"-")
-	f.deletePod("db-0001")
+	f.Stop()
+	f.Kubectl("annotate", "pvc", "db-0001-default", v1alpha1.AnnotationMember+"-")
+	f.Delete("pods/db-0001")
 	f.awaitPods(2)
 	f.start()
 	f.expectMembers(f.settle(), members...)
-	expect(t, "claim", f.claims()[1].UID, claim)
+	framework.Equal(t, "claim", f.claims()[1].UID, claim)
 
-	evicted := f.pod("db-0002").UID
-	f.kubectl("patch", "pod", "db-0002", "--subresource=status", "-p", `{"status":{"phase":"Failed","reason":"Evicted"}}`)
-	framework.Eventually(t, func() error {
-		if slices.ContainsFunc(f.pods(), func(pod corev1.Pod) bool { return pod.UID == evicted }) {
-			return errors.New("the evicted pod is still there")
-		}
-		return nil
+	evicted := f.Pod("db-0002").UID
+	f.Kubectl("patch", "pod", "db-0002", "--subresource=status", "-p", `{"status":{"phase":"Failed","reason":"Evicted"}}`)
+	f.Until("the evicted pod to go", func() bool {
+		return !slices.ContainsFunc(f.pods(), func(pod corev1.Pod) bool { return pod.UID == evicted })
 	})
 	f.expectMembers(f.settle(), members...)
-	expect(t, "failovers by the operator", f.site.Calls(failovers), 0)
+	framework.Equal(t, "failovers by the operator", f.site.Calls(failovers), 0)
 }
 
 func TestLostStorageIsReplacedUnlessDataWouldGo(t *testing.T) {
@@ -74,15 +64,15 @@ func TestLostStorageIsReplacedUnlessDataWouldGo(t *testing.T) {
 	f.loseStorage("db-0000")
 	f.awaitHealth("db-0003", v1alpha1.HealthHealthy)
 	f.expectMembers(f.settle(), "db-0001", "db-0002", "db-0003")
-	expect(t, "failovers", f.site.Calls(failovers), 1)
+	framework.Equal(t, "failovers", f.site.Calls(failovers), 1)
 
 	f.rest("db-0001").createBucket(t, "scratch", "0")
 	f.awaitCondition(v1alpha1.ConditionSurvivesZoneLoss, membership.ReasonLosesData, "scratch")
 	f.loseStorage("db-0002")
 	f.awaitCondition(v1alpha1.ConditionReady, membership.ReasonDataAtRisk, "db-0002", "vBuckets")
 	f.awaitPods(3)
-	framework.Check(t, f.injector.AwaitQuiet(quiet))
-	expect(t, "failovers", f.site.Calls(failovers), 1)
+	f.AwaitIdle()
+	framework.Equal(t, "failovers", f.site.Calls(failovers), 1)
 }
 
 func TestPodsWithoutVolumes(t *testing.T) {
@@ -91,24 +81,25 @@ func TestPodsWithoutVolumes(t *testing.T) {
 	f.settle()
 
 	// While its cache is behind, the operator cannot store the decision to replace a member, so it must not act on it.
-	release := f.injector.Hold("couchbaseclusters")
-	f.kubectl("annotate", "couchbasecluster", "db", "edited=true")
-	f.deletePod("db-0001")
-	time.Sleep(quiet)
-	expect(t, "pods created", f.podsCreated.Load(), 3)
+	release := f.Faults.Hold("couchbaseclusters")
+	f.Kubectl("annotate", "couchbasecluster", "db", "edited=true")
+	f.Delete("pods/db-0001")
+	f.awaitPods(2)
+	f.awaitPolls(staleRetries)
+	framework.Equal(t, "pods created", f.podsCreated.Load(), 3)
 	release()
 	f.awaitHealth("db-0003", v1alpha1.HealthHealthy)
 	f.expectMembers(f.settle(), "db-0000", "db-0002", "db-0003")
 
 	// A pod that holds the only copy of some data may not be evicted.
 	f.rest("db-0000").createBucket(t, "scratch", "0")
-	f.awaitGet("pdb/db-pdb", "{.spec.minAvailable}", "3")
+	f.AwaitField("pdb/db-pdb", "{.spec.minAvailable}", "3")
 
-	f.stop()
-	framework.Check(t, c.Kube.CoreV1().Pods(f.namespace).DeleteCollection(t.Context(), metav1.DeleteOptions{}, f.selector()))
+	f.Stop()
+	framework.Check(t, c.Kube.CoreV1().Pods(f.Namespace).DeleteCollection(t.Context(), metav1.DeleteOptions{}, f.selector()))
 	f.start()
 	f.awaitCondition(v1alpha1.ConditionReady, membership.ReasonDataLost)
-	expect(t, "initialisations", f.site.Calls(inits), 1)
+	framework.Equal(t, "initialisations", f.site.Calls(inits), 1)
 }
 
 func TestZoneIsLostAndReturns(t *testing.T) {
@@ -122,12 +113,12 @@ func TestZoneIsLostAndReturns(t *testing.T) {
 	f.power(false, own[0])
 	f.awaitHealth("db-0000", v1alpha1.HealthFailedOver)
 	f.awaitCondition(v1alpha1.ConditionReady, membership.ReasonZoneLost, "db-0000", "db-0003", own[0])
-	f.awaitGet("pod/db-0000", `{.status.conditions[?(@.type=="`+v1alpha1.ReadinessGate+`")].status}`, "False")
-	f.awaitGet("events", `{.items[?(@.reason=="ZoneLost")].type}`, "Warning")
+	f.AwaitField("pod/db-0000", `{.status.conditions[?(@.type=="`+v1alpha1.ReadinessGate+`")].status}`, "False")
+	f.AwaitField("events", `{.items[?(@.reason=="ZoneLost")].type}`, "Warning")
 	f.power(true, own[0])
 	f.expectMembers(f.settle(), members...)
-	expect(t, "recoveries", f.site.Calls(recoveries), 2)
-	expect(t, "rebalances", f.site.Calls(rebalances), 2)
+	framework.Equal(t, "recoveries", f.site.Calls(recoveries), 2)
+	framework.Equal(t, "rebalances", f.site.Calls(rebalances), 2)
 
 	f.site.Inject(func(faults *couchbasesim.Faults) { faults.NoDeltaRecovery = true })
 	f.power(false, own[1])
@@ -136,7 +127,7 @@ func TestZoneIsLostAndReturns(t *testing.T) {
 	f.awaitCondition(v1alpha1.ConditionReady, membership.ReasonNoQuorum, own[2])
 	f.power(true, own[1], own[2])
 	f.expectMembers(f.settle(), members...)
-	expect(t, "failovers by the operator", f.site.Calls(failovers), 0)
+	framework.Equal(t, "failovers by the operator", f.site.Calls(failovers), 0)
 }
 
 func TestLeavingAZoneThatIsGoneForGood(t *testing.T) {
@@ -150,7 +141,7 @@ func TestLeavingAZoneThatIsGoneForGood(t *testing.T) {
 
 	f.edit(func(s *spec) { s.Servers[0].Name, s.Servers[0].ServerGroups = "moved", []string{own[0], own[1], "c"} })
 	f.awaitCondition(v1alpha1.ConditionReady, membership.ReasonScaling, "db-0002 is out of the cluster")
-	f.kubectl("delete", "pod", "db-0002", "--force", "--wait=false", "--ignore-not-found") // as deleting its node would
+	f.Kubectl("delete", "pod", "db-0002", "--force", "--wait=false", "--ignore-not-found") // as deleting its node would
 	f.expectMembers(f.settle(), "db-0003", "db-0004", "db-0005")
 }
 
@@ -161,14 +152,14 @@ func TestCouchbaseMisbehaves(t *testing.T) {
 	})
 	f.create(durable(zones, 4))
 	f.settle()
-	expect(t, "rebalances", f.site.Calls(rebalances), 2)
+	framework.Equal(t, "rebalances", f.site.Calls(rebalances), 2)
 
 	f.site.Inject(func(faults *couchbasesim.Faults) {
 		*faults = couchbasesim.Faults{StopRebalances: 1, FailRebalances: 1, StaleTasks: 100}
 	})
 	f.resize(3)
 	f.expectMembers(f.settle(), "db-0000", "db-0001", "db-0002")
-	expect(t, "rebalances", f.site.Calls(rebalances), 5)
+	framework.Equal(t, "rebalances", f.site.Calls(rebalances), 5)
 }
 
 func TestNewPodIsReadyOnlyOnceItHasItsData(t *testing.T) {
@@ -179,14 +170,14 @@ func TestNewPodIsReadyOnlyOnceItHasItsData(t *testing.T) {
 	f.resize(3)
 	f.awaitCondition(v1alpha1.ConditionReady, membership.ReasonRebalanceFailed, "attempt", "See logs")
 	f.awaitHealth("db-0002", v1alpha1.HealthHealthy)
-	expect(t, "gate", membership.PodCondition(f.pod("db-0002"), v1alpha1.ReadinessGate).Status, "")
+	framework.Equal(t, "gate", membership.PodCondition(f.Pod("db-0002"), v1alpha1.ReadinessGate).Status, "")
 	f.site.Inject(func(faults *couchbasesim.Faults) { faults.FailRebalances = 0 })
 	f.settle()
 }
 
 func TestHungCouchbaseHoldsUpNoOtherCluster(t *testing.T) {
 	t.Parallel()
-	f := idleFixture(t, 0)
+	f := idleFixture(t)
 	// No call is ever answered or given up on, so a worker that waits for one is gone for good.
 	const moreThanTheWorkers = 9
 	hung, end := make(chan struct{}, moreThanTheWorkers), make(chan struct{})
@@ -205,19 +196,14 @@ func TestHungCouchbaseHoldsUpNoOtherCluster(t *testing.T) {
 	for i := range moreThanTheWorkers {
 		f.named(fmt.Sprint("hung", i)).create(ephemeral(zones, 1))
 	}
-	framework.Eventually(t, func() error {
-		if len(hung) < moreThanTheWorkers {
-			return fmt.Errorf("only %d clusters were reached", len(hung))
-		}
-		return nil
-	})
+	f.AwaitCount("clusters reached", func() int { return len(hung) }, moreThanTheWorkers)
 	f.create(ephemeral(zones, 2))
 	f.awaitPods(2)
 }
 
 func TestCredentialsGoToNoFormerAddress(t *testing.T) {
 	t.Parallel()
-	f := idleFixture(t, 0)
+	f := idleFixture(t)
 	var calls atomic.Int32
 	f.wrapCouchbase = func(next http.RoundTripper) http.RoundTripper {
 		return faults.TransportFunc(func(request *http.Request) (*http.Response, error) {
@@ -230,12 +216,12 @@ func TestCredentialsGoToNoFormerAddress(t *testing.T) {
 	f.settle()
 
 	// The cache goes on showing the pod at an address that another may have by now.
-	f.injector.Hold("pods")
-	f.deletePod("db-0000")
+	f.Faults.Hold("pods")
+	f.Delete("pods/db-0000")
 	f.awaitPods(0)
 	f.awaitCondition(v1alpha1.ConditionReady, membership.ReasonUnreachable, "not found")
 	before := calls.Load()
-	f.expectNoWrites(func() {})
-	expect(t, "calls", calls.Load(), before)
-	expect(t, "calls before", before > 0, true)
+	f.ExpectNoWrites(func() {})
+	framework.Equal(t, "calls", calls.Load(), before)
+	framework.Equal(t, "calls before", before > 0, true)
 }

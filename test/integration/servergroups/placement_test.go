@@ -3,7 +3,6 @@ package servergroups
 import (
 	"slices"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -22,9 +21,9 @@ func (f *fixture) nodesOfPods() (names []string) {
 
 func TestRacksWithTheUsersOwnConstraints(t *testing.T) {
 	f := newFixture(t)
-	rack := "example.com/" + f.namespace
+	rack := "example.com/" + f.Namespace
 	addNode := func(name, group, pool, disk string) string {
-		name = f.namespace + "-" + name
+		name = f.Namespace + "-" + name
 		framework.Check(t, c.AddNodes(t.Context(), framework.Node{Name: name, Labels: map[string]string{rack: group, "pool": pool, "disk": disk}}))
 		return name
 	}
@@ -56,7 +55,7 @@ func TestRacksWithTheUsersOwnConstraints(t *testing.T) {
 	f.awaitCondition(v1alpha1.ConditionScheduled, membership.ReasonUnschedulable, "db-0003 fits no node of r1", "anti-affinity")
 	f.resize(3)
 	f.expectMembers(f.settle(), members...)
-	expect(t, "rebalances", f.site.Calls(rebalances), before)
+	framework.Equal(t, "rebalances", f.site.Calls(rebalances), before)
 }
 
 func TestWithoutGroupsPodsAreNotPinned(t *testing.T) {
@@ -69,30 +68,30 @@ func TestWithoutGroupsPodsAreNotPinned(t *testing.T) {
 	f.awaitCondition(v1alpha1.ConditionSurvivesZoneLoss, membership.ReasonNoServerGroups)
 	pod := f.pods()[0]
 	_, grouped := pod.Labels[v1alpha1.LabelGroup]
-	expect(t, "pinned", grouped || pod.Spec.Affinity != nil, false)
-	expect(t, "memory", pod.Spec.Containers[0].Resources.Limits.Memory().String(), "1Gi")
-	expect(t, "groups made", f.site.Calls("POST /pools/default/serverGroups"), 0)
+	framework.Equal(t, "pinned", grouped || pod.Spec.Affinity != nil, false)
+	framework.Equal(t, "memory", pod.Spec.Containers[0].Resources.Limits.Memory().String(), "1Gi")
+	framework.Equal(t, "groups made", f.site.Calls("POST /pools/default/serverGroups"), 0)
 }
 
 func TestAllPodsAreCreatedAtOnceAndOnlyOnce(t *testing.T) {
-	f := newFixture(t)
+	f := soleFixture(t)
 	f.awaitWatches()
 	// With no word from its caches, the operator cannot be waiting for one pod before it makes the next.
-	release := f.injector.Hold("pods")
+	release := f.Faults.Hold("pods")
 	f.create(ephemeral([]string{"nowhere", "elsewhere"}, 6))
 	f.awaitPods(6)
 	f.resize(4)
 	f.awaitPods(4)
 	f.resize(5)
 	f.awaitPods(5)
-	f.expectNoWrites(release)
-	expect(t, "pods created", f.podsCreated.Load(), 7)
-	expect(t, "spread", f.get().Status.Spread, "3/2")
-	expect(t, "a pod has a node", slices.Max(f.nodesOfPods()), "")
+	f.ExpectNoWrites(release)
+	framework.Equal(t, "pods created", f.podsCreated.Load(), 7)
+	framework.Equal(t, "spread", f.get().Status.Spread, "3/2")
+	framework.Equal(t, "a pod has a node", slices.Max(f.nodesOfPods()), "")
 
 	// Nor does it bring back the pods of a resource that only its cache still shows.
-	f.injector.Hold("couchbaseclusters")
+	f.Faults.Hold("couchbaseclusters")
 	f.remove()
-	time.Sleep(quiet)
-	expect(t, "pods created", f.podsCreated.Load(), 7)
+	f.AwaitMore("syncs", f.Syncs, staleRetries)
+	framework.Equal(t, "pods created", f.podsCreated.Load(), 7)
 }

@@ -27,7 +27,7 @@ func expectVerdict(t *testing.T, input string, err error, want string) {
 
 func (f *fixture) submit(name, specYAML string, options metav1.CreateOptions) error {
 	object := fmt.Sprintf("{apiVersion: couchbase.zonewise.io/v1alpha1, kind: CouchbaseCluster, metadata: {name: %q}, spec: {%s}}", name, specYAML)
-	return c.Zonewise.CouchbaseV1alpha1().RESTClient().Post().Namespace(f.namespace).Resource("couchbaseclusters").VersionedParams(&options, metav1.ParameterCodec).
+	return c.Zonewise.CouchbaseV1alpha1().RESTClient().Post().Namespace(f.Namespace).Resource("couchbaseclusters").VersionedParams(&options, metav1.ParameterCodec).
 		Body(framework.Must(yaml.YAMLToJSON([]byte(object)))(f)).Do(f.Context()).Error()
 }
 
@@ -35,7 +35,7 @@ var dryRun = []string{metav1.DryRunAll}
 
 func TestBadSpecsAreRefused(t *testing.T) {
 	t.Parallel()
-	f := idleFixture(t, 0)
+	f := idleFixture(t)
 	const data = "{name: d, size: 1, services: [data]}"
 	const servers = "servers: [" + data + "], "
 	with := func(fields string) string { return "servers: [{name: d, size: 1, services: [data], " + fields + "}], " }
@@ -95,7 +95,7 @@ func TestBadSpecsAreRefused(t *testing.T) {
 
 func TestWhatMayChange(t *testing.T) {
 	t.Parallel()
-	f := idleFixture(t, 0)
+	f := idleFixture(t)
 	const (
 		data      = "{name: d, size: 1, services: [data]}"
 		pinned    = "{name: d, size: 1, services: [data], serverGroups: [a, b]}"
@@ -140,19 +140,19 @@ func TestWhatMayChange(t *testing.T) {
 
 func TestExampleAsOtherEditorsSaveIt(t *testing.T) {
 	t.Parallel()
-	f := idleFixture(t, 0)
+	f := idleFixture(t)
 	example := string(framework.Must(os.ReadFile(filepath.Join(framework.Root(), "manifests/examples/couchbase.yaml")))(t))
 	stored := func(manifest string) string {
-		return framework.Must(c.Kubectl(t.Context(), manifest, "-n", f.namespace, "create", "--dry-run=server", "-f", "-", "-o", "jsonpath={.spec}"))(t)
+		return framework.Must(f.TryKubectl(manifest, "create", "--dry-run=server", "-f", "-", "-o", "jsonpath={.spec}"))(t)
 	}
-	expect(t, "spec", stored("\ufeff# Café\r\n"+strings.ReplaceAll(example, "\n", " \r\n")), stored(example))
+	framework.Equal(t, "spec", stored("\ufeff# Café\r\n"+strings.ReplaceAll(example, "\n", " \r\n")), stored(example))
 }
 
 // The operator creates pods for whoever may create the resource, so the template must not reach the node.
 func TestPodTemplateGivesNoAccessToTheNode(t *testing.T) {
 	t.Parallel()
-	f := idleFixture(t, 0)
+	f := idleFixture(t)
 	framework.Check(t, f.submit(f.name, `servers: [{name: d, size: 1, services: [data], pod: {metadata: {namespace: other, name: other}, spec: {
 		hostNetwork: true, hostPID: true, nodeName: a, volumes: [{name: v, hostPath: {path: /}}], containers: [{name: c, image: c}]}}}]`, metav1.CreateOptions{}))
-	expect(t, "what is kept of the template", fmt.Sprint(f.get().Spec.Servers[0].Pod), fmt.Sprint(v1alpha1.PodTemplate{}))
+	framework.Equal(t, "what is kept of the template", fmt.Sprint(f.get().Spec.Servers[0].Pod), fmt.Sprint(v1alpha1.PodTemplate{}))
 }

@@ -18,10 +18,10 @@ import (
 func (f *fixture) addBystanders() {
 	meta := metav1.ObjectMeta{Name: bystander, Labels: map[string]string{v1alpha1.LabelCluster: f.name, v1alpha1.LabelManagedBy: v1alpha1.ManagedBy}}
 	pod := &corev1.Pod{ObjectMeta: meta, Spec: corev1.PodSpec{NodeName: zones[0], Containers: []corev1.Container{{Name: "backup", Image: "backup"}}}}
-	framework.Must(c.Kube.CoreV1().Pods(f.namespace).Create(f.Context(), pod, metav1.CreateOptions{}))(f)
+	framework.Must(c.Kube.CoreV1().Pods(f.Namespace).Create(f.Context(), pod, metav1.CreateOptions{}))(f)
 	claim := &corev1.PersistentVolumeClaim{ObjectMeta: meta, Spec: durable(nil, 1).VolumeClaimTemplates[0].Spec}
 	claim.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
-	framework.Must(c.Kube.CoreV1().PersistentVolumeClaims(f.namespace).Create(f.Context(), claim, metav1.CreateOptions{}))(f)
+	framework.Must(c.Kube.CoreV1().PersistentVolumeClaims(f.Namespace).Create(f.Context(), claim, metav1.CreateOptions{}))(f)
 }
 
 // editAtRandom makes a valid edit, and waits until the operator has had a chance to begin on it.
@@ -59,60 +59,59 @@ func TestWalkEndsWhereAFreshCreateWould(t *testing.T) {
 	} else {
 		rounds = len(caches)
 	}
-	f, random := idleFixture(t, seed), rand.New(rand.NewPCG(seed, 1))
+	f, random := idleFixture(t), rand.New(rand.NewPCG(seed, 1))
 	f.addBystanders()
 	f.start()
-	f.injector.FailWrites(0.2)
+	f.Faults.FailWrites(0.2)
 	f.create(durable(zones, 3))
 	f.awaitHealth("db-0000", v1alpha1.HealthHealthy)
-	f.injector.Heal()
+	f.Faults.Heal()
 	f.settle()
 
 	var first faults.Footprint
 	for round, start := 0, time.Now(); round < rounds || time.Since(start) < soak; round++ {
-		f.injector.FailWrites(0.2)
-		release := f.injector.Hold(caches[(round+2)%len(caches)])
+		f.Faults.FailWrites(0.2)
+		release := f.Faults.Hold(caches[(round+2)%len(caches)])
 		for range 3 {
 			f.editAtRandom(random)
 		}
 		if random.IntN(2) == 0 {
-			f.injector.ExpireWatches()
+			f.Faults.ExpireWatches()
 		}
 		release()
 		f.editAtRandom(random)
-		f.injector.Heal()
+		f.Faults.Heal()
 		f.settle()
-		f.awaitGet("pdb/db-pdb", "{.spec.minAvailable}", fmt.Sprint(f.get().Status.Size-1))
+		f.AwaitField("pdb/db-pdb", "{.spec.minAvailable}", fmt.Sprint(f.get().Status.Size-1))
 		if round == rounds-1 {
 			first = faults.Measure()
 		}
 	}
-	f.expectNoWrites(func() {})
-	expect(t, "initialisations", f.site.Calls(inits), 1)
+	f.ExpectNoWrites(func() {})
+	framework.Equal(t, "initialisations", f.site.Calls(inits), 1)
 	if created, names := f.podsCreated.Load(), f.get().Status.NextIndex; created > names {
 		t.Errorf("%d pods were created for %d names", created, names)
 	}
 
-	if last, writes := faults.Measure(), len(f.injector.Writes()); soak > 0 {
+	if last, writes := faults.Measure(), len(f.Writes()); soak > 0 {
 		t.Logf("after %d writes and %d members, %+v became %+v", writes, f.get().Status.NextIndex, first, last)
 		if last.Goroutines > first.Goroutines+50 || last.Heap > first.HeapAllowedAfter(writes) {
 			t.Error("goroutines or memory grew")
 		}
 	}
 	f.remove()
-	f.awaitSeries(0)
+	f.AwaitSeries(seriesPrefix, 0)
 }
 
 // Each cache stands still while a member joins and leaves again.
 func TestEachStaleCache(t *testing.T) {
-	t.Parallel()
 	for _, held := range [][]string{{"pods"}, {"persistentvolumeclaims"}, {"couchbaseclusters", "nodes", "poddisruptionbudgets", "services"}} {
 		t.Run(held[0], func(t *testing.T) {
-			f := newFixture(t)
+			f := soleFixture(t)
 			f.awaitWatches()
 			hold := func() {
 				for _, resource := range held {
-					f.injector.Hold(resource)
+					f.Faults.Hold(resource)
 				}
 			}
 			f.create(durable(zones, 2))
@@ -120,13 +119,13 @@ func TestEachStaleCache(t *testing.T) {
 			for _, size := range []int32{2, 3, 2} {
 				f.resize(size)
 				hold()
-				framework.Check(t, f.injector.AwaitQuiet(pollInterval/2))
-				f.injector.Heal()
+				f.AwaitMore("syncs", f.Syncs, 2*staleRetries) // never idle: it retries for as long as it is behind
+				f.Faults.Heal()
 				f.settle()
 			}
 			f.expectMembers(f.settle(), "db-0000", "db-0001")
-			expect(t, "pods created", f.podsCreated.Load(), 3)
-			expect(t, "rebalances", f.site.Calls(rebalances), 3)
+			framework.Equal(t, "pods created", f.podsCreated.Load(), 3)
+			framework.Equal(t, "rebalances", f.site.Calls(rebalances), 3)
 		})
 	}
 }
@@ -138,45 +137,49 @@ func TestMissedEvents(t *testing.T) {
 	members := f.settle()
 
 	// A change and its undoing are seen as nothing.
-	f.expectNoWrites(func() {
-		f.injector.Hold("services")
-		f.kubectl("label", "service", "db", "passing=true")
-		f.kubectl("label", "service", "db", "passing-")
-		f.injector.ExpireWatches()
-		f.injector.Heal()
+	f.ExpectNoWrites(func() {
+		f.Faults.Hold("services")
+		f.Kubectl("label", "service", "db", "passing=true")
+		f.Kubectl("label", "service", "db", "passing-")
+		f.Faults.ExpireWatches()
+		f.Faults.Heal()
 	})
 
 	// The resource is replaced under its name while the operator still acts for the old one.
 	f.awaitWatches()
 	id := f.get().Status.ClusterID
 	for _, resource := range caches {
-		f.injector.Hold(resource)
+		f.Faults.Hold(resource)
 	}
 	f.remove()
 	f.create(s)
-	time.Sleep(quiet)
-	f.injector.ExpireWatches() // what was deleted arrives as tombstones
-	f.injector.Heal()
+	f.awaitPolls(staleRetries)
+	f.Faults.ExpireWatches() // what was deleted arrives as tombstones
+	f.Faults.Heal()
 	f.expectMembers(f.settle(), members...)
-	f.awaitGet("service/db", "{.metadata.ownerReferences[0].uid}", string(f.get().UID))
-	expect(t, "cluster", f.get().Status.ClusterID, id)
-	expect(t, "pods created", f.podsCreated.Load(), 6)
+	f.AwaitField("service/db", "{.metadata.ownerReferences[0].uid}", string(f.get().UID))
+	framework.Equal(t, "cluster", f.get().Status.ClusterID, id)
+	framework.Equal(t, "pods created", f.podsCreated.Load(), 6)
 }
 
 // To take an orphan back for a cluster that is gone would hand it to the garbage collector.
 func TestOrphansSurviveAStaleCache(t *testing.T) {
-	f := newFixture(t)
+	f := soleFixture(t)
 	s := durable(zones, 1)
 	s.DeletionPolicy = v1alpha1.Delete
 	f.create(s)
 	f.settle()
 	uids := func() string {
-		return f.kubectl("get", "pods,pvc,services,pdb,secrets", "-o", "jsonpath={.items[*].metadata.uid}{.items[*].metadata.deletionTimestamp}")
+		return f.Kubectl("get", "pods,pvc,services,pdb,secrets", "-o", "jsonpath={.items[*].metadata.uid}{.items[*].metadata.deletionTimestamp}")
 	}
 	before := uids()
 
-	f.injector.Hold("couchbaseclusters")
-	f.kubectl("delete", "couchbasecluster", "db", "--cascade=orphan")
-	time.Sleep(4 * quiet)
-	expect(t, "objects", uids(), before)
+	f.Faults.Hold("couchbaseclusters")
+	checks := func() int { return f.Faults.Gets("couchbaseclusters") }
+	earlier := checks()
+	f.Kubectl("delete", "couchbasecluster", "db", "--cascade=orphan")
+	f.AwaitCount("checks of the cluster", checks, earlier+1)
+	f.SyncThrough("services/db")
+	framework.Equal(t, "objects", uids(), before)
+	framework.Equal(t, "their owners", f.Kubectl("get", "pods,pvc,services,pdb,secrets", "-o", "jsonpath={.items[*].metadata.ownerReferences}"), "")
 }

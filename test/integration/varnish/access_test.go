@@ -18,7 +18,7 @@ func (f fixture) awaitAccess(want bool, actions ...string) {
 	for _, action := range actions {
 		words := append(strings.Fields(action), "", "")
 		review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
-			User:               "system:serviceaccount:" + f.namespace + ":web-varnish-serviceaccount",
+			User:               "system:serviceaccount:" + f.Namespace + ":web-varnish-serviceaccount",
 			ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: words[0], Resource: words[1], Namespace: words[2], Name: words[3]},
 		}}
 		framework.Eventually(f, func() error {
@@ -33,7 +33,7 @@ func (f fixture) awaitAccess(want bool, actions ...string) {
 
 func TestPodsMayDoOnlyWhatTheyNeed(t *testing.T) {
 	f := newFixture(t)
-	own, backends := f.namespace, f.Namespace(t)
+	own, backends := f.Namespace, c.Namespace(t)
 	f.create(func(spec *v1alpha1.VarnishClusterSpec) { spec.Backend.Namespaces = []string{backends} })
 	f.awaitAccess(true, "watch nodes", "watch pods "+own, "watch pods "+backends, "watch configmaps "+own+" vcl", "patch pods "+own+" web-varnish-0")
 	f.awaitAccess(false, "get secrets "+own+" web-varnish-secret", "list secrets "+own, "list pods", "list pods default",
@@ -47,15 +47,15 @@ func TestNamingANamespaceGivesNoAccess(t *testing.T) {
 	f := newFixture(t)
 	var open []string
 	for range 8 {
-		namespace := f.Namespace(t)
+		namespace := c.Namespace(t)
 		open = append(open, namespace)
-		framework.Must(f.tryKubectl(fmt.Sprintf(`{"apiVersion":"rbac.authorization.k8s.io/v1","kind":"RoleBinding","metadata":{"name":"tenant","namespace":%q},
-			"roleRef":{"kind":"ClusterRole","name":"cluster-admin"},"subjects":[{"kind":"User","name":%q}]}`, namespace, f.namespace), "-n", namespace, "create", "-f-"))(t)
+		framework.Must(f.TryKubectl(fmt.Sprintf(`{"apiVersion":"rbac.authorization.k8s.io/v1","kind":"RoleBinding","metadata":{"name":"tenant","namespace":%q},
+			"roleRef":{"kind":"ClusterRole","name":"cluster-admin"},"subjects":[{"kind":"User","name":%q}]}`, namespace, f.Namespace), "-n", namespace, "create", "-f-"))(t)
 	}
-	f.kubectl("create", "rolebinding", "tenant", "--clusterrole=cluster-admin", "--user="+f.namespace)
+	f.Kubectl("create", "rolebinding", "tenant", "--clusterrole=cluster-admin", "--user="+f.Namespace)
 	f.submit("web", nil)
 	asTenant := func(spec string) error {
-		_, err := f.tryKubectl("", "--as", f.namespace, "patch", "vc/web", "--dry-run=server", "--type=merge", "-p", `{"spec":`+spec+`}`)
+		_, err := f.TryKubectl("", "--as", f.Namespace, "patch", "vc/web", "--dry-run=server", "--type=merge", "-p", `{"spec":`+spec+`}`)
 		return err
 	}
 	list := func(namespaces ...string) string {
@@ -76,11 +76,11 @@ func TestNamingANamespaceGivesNoAccess(t *testing.T) {
 			return nil
 		})
 	}
-	framework.Check(t, asTenant(list(append(open[:8:8], f.namespace)...)))
+	framework.Check(t, asTenant(list(append(open[:8:8], f.Namespace)...)))
 	framework.Check(t, asTenant(`{"monitoring":{"grafanaDashboard":{"enabled":true,"namespace":"`+open[0]+`"}}}`))
 
 	// What an administrator has named does not lock the tenant out of other edits.
 	f.patch(`{"spec":{"backend":{"namespaces":["default"]},"monitoring":{"grafanaDashboard":{"enabled":true,"namespace":"default"}}}}`)
 	framework.Check(t, asTenant(`{"replicas":2}`))
-	f.kubectl("delete", "vc/web")
+	f.Kubectl("delete", "vc/web")
 }

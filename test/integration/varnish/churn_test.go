@@ -2,10 +2,6 @@ package varnish
 
 import (
 	"fmt"
-	"io"
-	"net/http"
-	"strconv"
-	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,9 +15,10 @@ import (
 // backends' port out, so that the operator starts a watch for each.
 func churnLeavesNothingBehind(r *rig) {
 	const batch = 10
-	address := framework.Must(framework.FreeAddresses(1))(r)[0]
-	r.startProcess("--leader-elect=false", "--metrics-bind-address="+address)
-	clusters := r.Zonewise.VarnishV1alpha1().VarnishClusters(r.namespace)
+	// The detector's copies of every object would count as growth.
+	r.Setenv(framework.MutationDetectorEnv, "false")
+	metrics := r.startReplica("--leader-elect=false").MetricsURL
+	clusters := r.Zonewise.VarnishV1alpha1().VarnishClusters(r.Namespace)
 
 	var first, last footprint
 	round := 0
@@ -31,19 +28,19 @@ func churnLeavesNothingBehind(r *rig) {
 				spec.Replicas, spec.Backend.Port, spec.VCL.ConfigMapName = new(int32(i/(batch-1))), nil, fmt.Sprint("vcl-", round)
 			})
 		}
-		r.kubectl("wait", "--timeout=2m", "--for=condition=Ready", "vc", "--all")
+		r.Kubectl("wait", "--timeout=2m", "--for=condition=Ready", "vc", "--all")
 		framework.Check(r, clusters.DeleteCollection(r.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
 		framework.Eventually(r, func() (err error) {
-			if last, err = scrape(address); err == nil && round > 0 && (last.series > 0 || last.goroutines > first.goroutines+batch) {
+			if last, err = scrape(metrics); err == nil && round > 0 && (last.series > 0 || last.goroutines > first.goroutines+batch) {
 				err = fmt.Errorf("round %d left %+v, and the first %+v", round, last, first)
 			}
 			return err
 		})
 		if round == 0 {
-			time.Sleep(quiet)
-			first = framework.Must(scrape(address))(r)
+			r.AwaitGone("clusterroles", "-l", "varnish-uid") // each goes in its cluster's last sync
+			first = framework.Must(scrape(metrics))(r)
 		}
-		time.Sleep(faults.SoakTime(r) / 500)
+		time.Sleep(faults.SoakTime(r) / 500) // paces a soak
 	}
 	r.Logf("after %d clusters, %+v became %+v", round*batch, first, last)
 	if last.heapGoalMiB > 2*first.heapGoalMiB {
@@ -58,24 +55,7 @@ type footprint struct {
 	series int
 }
 
-func scrape(address string) (f footprint, err error) {
-	response, err := http.Get("http://" + address + "/metrics")
-	if err != nil {
-		return f, err
-	}
-	defer response.Body.Close()
-	text, err := io.ReadAll(response.Body)
-	for line := range strings.Lines(string(text)) {
-		name, value, _ := strings.Cut(strings.TrimSpace(line), " ")
-		number, _ := strconv.ParseFloat(value, 64) // comments have none
-		switch {
-		case name == "go_goroutines":
-			f.goroutines = number
-		case name == "go_memstats_next_gc_bytes":
-			f.heapGoalMiB = number / (1 << 20)
-		case strings.Contains(name, "web-"):
-			f.series++
-		}
-	}
-	return f, err
+func scrape(url string) (footprint, error) {
+	series, err := framework.Scrape(url)
+	return footprint{series["go_goroutines"], series["go_memstats_next_gc_bytes"] / (1 << 20), len(series.Containing("web-"))}, err
 }

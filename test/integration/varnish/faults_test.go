@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"path"
 	"slices"
 	"sync"
 	"time"
@@ -20,24 +19,20 @@ import (
 
 func restartWritesNothing(r *rig) {
 	r.start("zonewise:1")
-	r.kubectl("run", "backend", "--image=x", "--port=8081", "--labels=app=nginx")
+	r.Kubectl("run", "backend", "--image=x", "--port=8081", "--labels=app=nginx")
 	r.create(func(spec *v1alpha1.VarnishClusterSpec) {
 		withEverything(spec)
 		spec.Service.Type, spec.Backend.Port = "NodePort", nil
 	})
 	r.settle()
-	pods, written := r.podUIDs(), len(r.faults.Writes())
-	r.start("zonewise:1")
-	r.settle()
-	if extra := r.writesSince(written); len(extra) > 0 {
-		r.Errorf("a restart wrote %v", extra)
-	}
+	pods := r.podUIDs()
+	r.ExpectNoWrites(func() { r.start("zonewise:1") })
 
 	// What is added behind its back is still noticed, and an upgrade restarts no pod.
-	r.stop()
-	r.kubectl("patch", "svc/web", "--type=json", "-p", `[{"op":"add","path":"/spec/ports/-","value":{"name":"extra","port":1}}]`)
+	r.Stop()
+	r.Kubectl("patch", "svc/web", "--type=json", "-p", `[{"op":"add","path":"/spec/ports/-","value":{"name":"extra","port":1}}]`)
 	r.start("zonewise:2")
-	r.awaitField("svc/web", "{.spec.ports[*].name}", "varnish metrics ctrl-metrics")
+	r.AwaitField("svc/web", "{.spec.ports[*].name}", "varnish metrics ctrl-metrics")
 	r.awaitReason(v1alpha1.ConditionPodsUpdated, "AwaitingPodDeletion")
 	if now := r.podUIDs(); now != pods {
 		r.Errorf("an upgrade changed the pods from %s to %s", pods, now)
@@ -50,27 +45,27 @@ func delaySurvivesRestarts(r *rig) {
 	r.setImage("varnish:2")
 	r.awaitImages("varnish:1", "varnish:1", "varnish:2")
 	r.start("zonewise:1")
-	framework.Check(r, r.faults.AwaitQuiet(quiet))
+	r.AwaitIdle()
 	r.awaitImages("varnish:1", "varnish:1", "varnish:2")
-	wantText(r, message(r.awaitReason(v1alpha1.ConditionPodsUpdated, "RollingOut"), v1alpha1.ConditionPodsUpdated), "web-varnish-1 restarts at")
+	r.awaitReason(v1alpha1.ConditionPodsUpdated, "RollingOut", "web-varnish-1 restarts at")
 }
 
 // guard checks after every write that the operator left the user's things alone, and
 // restarted a pod only if the strategy allows it and no other pod is down.
 func (r *rig) guard() {
-	r.faults.OnWrite(func(call faults.Call) {
+	r.Faults.OnWrite(func(call faults.Call) {
 		switch {
 		case call.Resource == "varnishclusters", call.Name == "bystander":
 			r.Errorf("%v writes to what is the user's", call)
 		case call.Verb == "delete" && (call.Resource == "statefulsets" || call.Name == "vcl" || call.Name == "web-varnish-secret"):
 			r.Errorf("%v destroys what cannot be made again", call)
 		case call.Verb == "delete" && call.Resource == "pods":
-			vc, err := r.Zonewise.VarnishV1alpha1().VarnishClusters(r.namespace).Get(r.Context(), "web", metav1.GetOptions{})
+			vc, err := r.Zonewise.VarnishV1alpha1().VarnishClusters(r.Namespace).Get(r.Context(), "web", metav1.GetOptions{})
 			if err != nil || vc.Spec.UpdateStrategy.Type != v1alpha1.DelayedRollingUpdate {
 				r.Errorf("%v goes against the strategy (%v)", call, err)
 				return
 			}
-			pods, err := r.Kube.CoreV1().Pods(r.namespace).List(r.Context(), metav1.ListOptions{LabelSelector: "varnish-owner=web"})
+			pods, err := r.Kube.CoreV1().Pods(r.Namespace).List(r.Context(), metav1.ListOptions{LabelSelector: "varnish-owner=web"})
 			up := slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return pod.Name == call.Name || !kubelet.IsReady(&pod) })
 			if err != nil || len(up) < int(*vc.Spec.Replicas)-1 {
 				r.Errorf("%v takes a second pod down (%v)", call, err)
@@ -82,9 +77,9 @@ func (r *rig) guard() {
 // crashesAfterEachWrite takes a cluster through its life, once undisturbed, and once with an
 // operator that crashes after every k-th write, so that with k = 1 it crashes after each.
 func crashesAfterEachWrite(r *rig) {
-	elsewhere := r.Namespace(r)
-	r.kubectl("create", "configmap", "bystander")
-	r.kubectl("label", "configmap", "bystander", "varnish-owner=other", "varnish-component=grafana-dashboard")
+	elsewhere := r.cluster.Namespace(r)
+	r.Kubectl("create", "configmap", "bystander")
+	r.Kubectl("label", "configmap", "bystander", "varnish-owner=other", "varnish-component=grafana-dashboard")
 	life := []func(){
 		func() {
 			r.submit("web", func(spec *v1alpha1.VarnishClusterSpec) {
@@ -117,7 +112,7 @@ func crashesAfterEachWrite(r *rig) {
 			r.settle()
 			r.awaitState(want[i])
 		}
-		r.kubectl("delete", "vc/web")
+		r.Kubectl("delete", "vc/web")
 		r.awaitState(map[string]string{})
 		if crashes := stop(); crashes < 20/k {
 			r.Errorf("the operator crashed only %d times", crashes)
@@ -128,21 +123,20 @@ func crashesAfterEachWrite(r *rig) {
 // keepCrashing replaces the operator after every k writes. Stop returns how often it did.
 func (r *rig) keepCrashing(k int) (stop func() int) {
 	stopping, count := make(chan struct{}), make(chan int, 1)
-	crashed := r.faults.CrashAfter(k)
+	crashed := r.Faults.CrashAfter(k)
 	go func() {
-		for crashes := 0; ; crashes++ {
+		crashes := 0
+		defer func() { count <- crashes }()
+		for ; ; crashes++ {
 			select {
 			case <-stopping:
-				count <- crashes
 				return
 			case <-crashed:
 			}
-			r.stop()
-			r.faults.Heal()
-			crashed = r.faults.CrashAfter(k)
-			if err := r.launch("zonewise:1"); err != nil {
-				r.Error(err)
-			}
+			r.Kill()
+			r.Faults.Heal()
+			crashed = r.Faults.CrashAfter(k)
+			r.Start(newLoop("zonewise:1"))
 		}
 	}()
 	stop = sync.OnceValue(func() int {
@@ -159,20 +153,22 @@ func staleCachesDoNoHarm(r *rig) {
 	r.start("zonewise:1")
 	r.create(withEverything)
 	want := r.settle()
-	held := []string{"varnishclusters", "pods"}
-	for _, kind := range kinds {
-		held = append(held, path.Base(kind))
-	}
+	held := append(dependentResources(), "varnishclusters", "pods")
 	if faults.SoakTime(r) == 0 {
 		held = []string{"varnishclusters", "clusterroles", "statefulsets"}
 	}
 	for _, resource := range held {
 		r.guard()
-		release := r.faults.Hold(resource)
+		release := r.Faults.Hold(resource)
 		r.patch(`{"spec":{"replicas":2,"purge":null}}`)
-		r.kubectl("delete", "vc/web")
+		before := r.Syncs()
+		r.Kubectl("delete", "vc/web")
 		r.submit("web", withEverything)
-		time.Sleep(quiet)
+		if resource == "varnishclusters" {
+			r.AwaitCount("syncs", r.Syncs, before+2) // the garbage collector's deletes wake the operator
+		} else {
+			r.AwaitSync()
+		}
 		release()
 		r.settle()
 		r.awaitState(want)
@@ -182,10 +178,12 @@ func staleCachesDoNoHarm(r *rig) {
 	r.patch(`{"spec":{"replicas":2,"updateStrategy":{"type":"DelayedRollingUpdate","delayedRollingUpdate":{"delaySeconds":1}}}}`)
 	r.settle()
 	pods := r.podUIDs()
-	release := r.faults.Hold("varnishclusters")
+	release := r.Faults.Hold("varnishclusters")
 	r.patch(`{"spec":{"updateStrategy":null}}`)
-	r.kubectl("rollout", "restart", "sts/web-varnish")
-	time.Sleep(2 * quiet)
+	checks := r.ownerChecks()
+	r.Kubectl("rollout", "restart", "sts/web-varnish")
+	r.AwaitCount("checks of the cluster", r.ownerChecks, checks+1)
+	r.SyncThrough("services/web")
 	release()
 	r.awaitReason(v1alpha1.ConditionPodsUpdated, "AwaitingPodDeletion")
 	if now := r.podUIDs(); now != pods {
@@ -201,19 +199,22 @@ func orphansSurviveAStaleCache(r *rig) {
 	r.settle()
 	const kinds = "sts,services,configmaps,secrets,serviceaccounts,roles,rolebindings,pdb"
 	uids := func() string {
-		return r.kubectl("get", kinds, "-l", "varnish-owner=web", "-o", "jsonpath={.items[*].metadata.uid}")
+		return r.Kubectl("get", kinds, "-l", "varnish-owner=web", "-o", "jsonpath={.items[*].metadata.uid}")
 	}
 	before := uids()
 
-	release := r.faults.Hold("varnishclusters")
-	r.kubectl("delete", "vc/web", "--cascade=orphan")
-	time.Sleep(4 * quiet)
+	release := r.Faults.Hold("varnishclusters")
+	checks := r.ownerChecks()
+	r.Kubectl("delete", "vc/web", "--cascade=orphan")
+	r.AwaitCount("checks of the cluster", r.ownerChecks, checks+1)
+	r.SyncThrough("services/web")
 	release()
-	framework.Check(r, r.faults.AwaitQuiet(quiet))
+	r.AwaitGone("clusterrole/web-varnish-clusterrole-" + r.Namespace) // the operator has heard
+	framework.Equal(r, "the orphans' owners", r.Kubectl("get", kinds, "-l", "varnish-owner=web", "-o", "jsonpath={.items[*].metadata.ownerReferences}"), "")
 	if after := uids(); after != before {
 		r.Errorf("the orphans changed from\n%s to\n%s", before, after)
 	}
-	r.kubectl("delete", kinds, "-l", "varnish-owner=web")
+	r.Kubectl("delete", kinds, "-l", "varnish-owner=web")
 }
 
 func missedEventsAreMadeUp(r *rig) {
@@ -221,16 +222,16 @@ func missedEventsAreMadeUp(r *rig) {
 	r.create(withEverything)
 	want := r.settle()
 	r.guard()
-	for _, resource := range r.faults.Watched() {
-		r.faults.Hold(resource)
+	for _, resource := range r.Faults.Watched() {
+		r.Faults.Hold(resource)
 	}
-	r.kubectl("delete", "svc/web", "clusterrole/web-varnish-clusterrole-"+r.namespace, "rolebinding/web-varnish-rolebinding")
-	r.kubectl("create", "rolebinding", "web-varnish-rolebinding", "--clusterrole=view", "--user=other")
-	r.kubectl("label", "rolebinding/web-varnish-rolebinding", "varnish-owner=web", "varnish-uid="+r.kubectl("get", "vc/web", "-o", "jsonpath={.metadata.uid}"))
+	r.Kubectl("delete", "svc/web", "clusterrole/web-varnish-clusterrole-"+r.Namespace, "rolebinding/web-varnish-rolebinding")
+	r.Kubectl("create", "rolebinding", "web-varnish-rolebinding", "--clusterrole=view", "--user=other")
+	r.Kubectl("label", "rolebinding/web-varnish-rolebinding", "varnish-owner=web", "varnish-uid="+r.Kubectl("get", "vc/web", "-o", "jsonpath={.metadata.uid}"))
 	r.patch(`{"spec":{"purge":null}}`)
 	r.patch(`{"spec":{"purge":{"enabled":true}}}`)
-	r.faults.ExpireWatches()
-	r.faults.Heal()
+	r.Faults.ExpireWatches()
+	r.Faults.Heal()
 	r.awaitState(want)
 	r.settle()
 }
@@ -238,7 +239,7 @@ func missedEventsAreMadeUp(r *rig) {
 // specWalksEndWhereAFreshCreateWould edits at random while a third of all writes fail.
 func specWalksEndWhereAFreshCreateWould(r *rig) {
 	r.start("zonewise:1")
-	random, elsewhere := rand.New(rand.NewPCG(r.seed, 0)), r.Namespace(r)
+	random, elsewhere := rand.New(rand.NewPCG(faults.Seed(r), 0)), r.cluster.Namespace(r)
 	choices := map[string][]string{
 		"replicas":            {"0", "1", "3"},
 		"podDisruptionBudget": {"null", `{"minAvailable":1}`},
@@ -253,14 +254,14 @@ func specWalksEndWhereAFreshCreateWould(r *rig) {
 	fields := slices.Sorted(maps.Keys(choices))
 	for end := time.Now().Add(faults.SoakTime(r) / 10); ; {
 		r.guard()
-		r.faults.FailWrites(0.3)
+		r.Faults.FailWrites(0.3)
 		r.submit("web", nil)
 		for range 30 {
 			field := fields[random.IntN(len(fields))]
 			r.patch(fmt.Sprintf(`{"spec":{%q:%s}}`, field, choices[field][random.IntN(len(choices[field]))]))
 			time.Sleep(time.Duration(random.IntN(40)) * time.Millisecond)
 		}
-		r.faults.Heal()
+		r.Faults.Heal()
 		walked, spec := r.settle(), r.awaitReason(v1alpha1.ConditionReady, "Ready").Spec
 		r.reset()
 		r.create(func(fresh *v1alpha1.VarnishClusterSpec) { *fresh = spec })
@@ -273,29 +274,24 @@ func specWalksEndWhereAFreshCreateWould(r *rig) {
 
 func neighboursCauseNoHotLoop(r *rig) {
 	r.start("zonewise:1")
-	r.kubectl("create", "quota", "none", "--hard=services=0")
-	r.awaitField("quota/none", "{.status.hard.services}", "0")
+	r.Kubectl("create", "quota", "none", "--hard=services=0")
+	r.AwaitField("quota/none", "{.status.hard.services}", "0")
 	r.submit("web", nil)
-	wantText(r, message(r.awaitReason(v1alpha1.ConditionReady, "Refused"), v1alpha1.ConditionReady), "exceeded quota")
-	framework.Check(r, r.faults.AwaitQuiet(quiet))
-	r.kubectl("delete", "quota/none")
+	r.awaitReason(v1alpha1.ConditionReady, "Refused", "exceeded quota")
+	r.AwaitBackOff(3) // one for each Service
+	r.Kubectl("delete", "quota/none")
 	r.settle()
 
-	r.MutateObjects(r, r.namespace, "statefulsets", `[{"op":"add","path":"/spec/template/spec/containers/0/image","value":"mirror/varnish:1"}]`)
+	r.MutateObjects(r, r.Namespace, "statefulsets", `[{"op":"add","path":"/spec/template/spec/containers/0/image","value":"mirror/varnish:1"}]`)
 	r.patch(`{"spec":{"replicas":2}}`)
-	r.awaitField("sts/web-varnish", "{.spec.template.spec.containers[0].image}", "mirror/varnish:1")
+	r.AwaitField("sts/web-varnish", "{.spec.template.spec.containers[0].image}", "mirror/varnish:1")
 	r.settle()
-	written := len(r.faults.Writes())
-	r.kubectl("annotate", "vc/web", "wake=1")
-	r.settle()
-	if extra := r.writesSince(written); len(extra) > 0 {
-		r.Errorf("the webhook's edit led to %v", extra)
-	}
+	r.ExpectNoWrites(func() { r.Kubectl("annotate", "vc/web", "other=1") })
 
-	closing := r.Namespace(r)
-	r.apply(fmt.Sprintf(`{"apiVersion":"v1","kind":"Namespace","metadata":{"name":%q,"finalizers":["example.com/hold"]}}`, closing))
-	r.kubectl("delete", "namespace", closing, "--wait=false")
+	closing := r.cluster.Namespace(r)
+	r.Apply(fmt.Sprintf(`{"apiVersion":"v1","kind":"Namespace","metadata":{"name":%q,"finalizers":["example.com/hold"]}}`, closing))
+	r.Kubectl("delete", "namespace", closing, "--wait=false")
 	r.patch(`{"spec":{"backend":{"namespaces":["` + closing + `"]}}}`)
-	wantText(r, message(r.awaitReason(v1alpha1.ConditionReady, "Refused"), v1alpha1.ConditionReady), "being terminated")
-	framework.Check(r, r.faults.AwaitQuiet(quiet))
+	r.awaitReason(v1alpha1.ConditionReady, "Refused", "being terminated")
+	r.AwaitBackOff(2) // the Role and its binding
 }

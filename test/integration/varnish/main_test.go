@@ -11,9 +11,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/zonewise/zonewise/internal/operator"
@@ -37,7 +35,7 @@ func TestMain(m *testing.M) {
 		Options: framework.Options{Controllers: true},
 		SetUp: func(ctx context.Context, started *framework.Cluster) error {
 			c = started
-			agent, err := framework.Build(ctx, c.Dir, "./cmd/varnish-agent")
+			agent, err := c.Binary("./cmd/varnish-agent")
 			if err != nil {
 				return err
 			}
@@ -87,19 +85,12 @@ func startNodes(ctx context.Context, c *framework.Cluster, realVarnish kubelet.R
 }
 
 // fixture is one VarnishCluster named web, in a namespace of its own.
-type fixture struct {
-	*testing.T
-	*framework.Cluster
-	namespace string
-}
+type fixture struct{ *framework.Fixture }
 
+// newFixture makes the test a parallel one, under the shared operator.
 func newFixture(t *testing.T) fixture {
 	t.Parallel()
-	return fixtureOn(t, c)
-}
-
-func fixtureOn(t *testing.T, c *framework.Cluster) fixture {
-	return fixture{T: t, Cluster: c, namespace: c.Namespace(t)}
+	return fixture{c.NewFixture(t)}
 }
 
 func minimal(name string) *v1alpha1.VarnishCluster {
@@ -120,7 +111,7 @@ func (f fixture) submit(name string, edit func(*v1alpha1.VarnishClusterSpec)) *v
 	if edit != nil {
 		edit(&vc.Spec)
 	}
-	return framework.Must(f.Zonewise.VarnishV1alpha1().VarnishClusters(f.namespace).Create(f.Context(), vc, metav1.CreateOptions{}))(f)
+	return framework.Must(f.Zonewise.VarnishV1alpha1().VarnishClusters(f.Namespace).Create(f.Context(), vc, metav1.CreateOptions{}))(f)
 }
 
 // create submits web, and waits until its pods are ready.
@@ -133,67 +124,22 @@ func (f fixture) create(edit func(*v1alpha1.VarnishClusterSpec)) *v1alpha1.Varni
 // patch sends web a merge patch.
 func (f fixture) patch(patch string) {
 	f.Helper()
-	framework.Must(f.Zonewise.VarnishV1alpha1().VarnishClusters(f.namespace).Patch(f.Context(), "web", types.MergePatchType, []byte(patch), metav1.PatchOptions{}))(f)
+	f.Patch("varnishclusters/web", patch)
 }
 
-// awaitReason waits until web's condition describes its current spec and has the reason.
-func (f fixture) awaitReason(kind, reason string) (vc *v1alpha1.VarnishCluster) {
+// awaitReason waits until web's condition describes its current spec and has the reason and the fragments.
+func (f fixture) awaitReason(kind, reason string, fragments ...string) (vc *v1alpha1.VarnishCluster) {
 	f.Helper()
 	framework.Eventually(f, func() (err error) {
-		if vc, err = f.Zonewise.VarnishV1alpha1().VarnishClusters(f.namespace).Get(f.Context(), "web", metav1.GetOptions{}); err != nil {
+		if vc, err = f.Zonewise.VarnishV1alpha1().VarnishClusters(f.Namespace).Get(f.Context(), "web", metav1.GetOptions{}); err != nil {
 			return err
 		}
-		if condition := meta.FindStatusCondition(vc.Status.Conditions, kind); condition == nil || condition.Reason != reason || condition.ObservedGeneration != vc.Generation {
-			return fmt.Errorf("want %s with reason %s at generation %d, have %+v", kind, reason, vc.Generation, vc.Status.Conditions)
-		}
-		return nil
+		return framework.HasCondition(vc.Status.Conditions, vc.Generation, kind, reason, fragments...)
 	})
 	return vc
 }
 
-func (f fixture) tryKubectl(stdin string, args ...string) (string, error) {
-	return f.Kubectl(f.Context(), stdin, append([]string{"-n", f.namespace}, args...)...)
-}
-
-func (f fixture) kubectl(args ...string) string {
-	f.Helper()
-	return framework.Must(f.tryKubectl("", args...))(f)
-}
-
-func (f fixture) apply(manifest string) {
-	f.Helper()
-	framework.Must(f.tryKubectl(manifest, "apply", "-f-"))(f)
-}
-
-// awaitField waits until a JSONPath of an object, such as "svc/web", prints want.
-func (f fixture) awaitField(object, path, want string) {
-	f.Helper()
-	framework.Eventually(f, func() error {
-		got, err := f.tryKubectl("", "get", object, "-o", "jsonpath="+path)
-		if err == nil && got != want {
-			err = fmt.Errorf("%s %s is %q, want %q", object, path, got, want)
-		}
-		return err
-	})
-}
-
-func (f fixture) awaitGone(objects ...string) {
-	f.Helper()
-	framework.Eventually(f, func() error {
-		left, err := f.tryKubectl("", append([]string{"get", "--ignore-not-found", "-o", "name"}, objects...)...)
-		if err == nil && left != "" {
-			err = fmt.Errorf("still there: %s", left)
-		}
-		return err
-	})
-}
-
-func (f fixture) pods(selector string) []corev1.Pod {
-	f.Helper()
-	return framework.Must(f.Kube.CoreV1().Pods(f.namespace).List(f.Context(), metav1.ListOptions{LabelSelector: selector}))(f).Items
-}
-
-func (f fixture) varnishPods() []corev1.Pod { return f.pods("varnish-owner=web") }
+func (f fixture) varnishPods() []corev1.Pod { return f.Pods("varnish-owner=web") }
 
 func (f fixture) podUIDs() string {
 	var uids []string
@@ -201,17 +147,4 @@ func (f fixture) podUIDs() string {
 		uids = append(uids, string(pod.UID))
 	}
 	return strings.Join(uids, " ")
-}
-
-func wantText(t testing.TB, text string, fragments ...string) {
-	t.Helper()
-	for _, fragment := range fragments {
-		if !strings.Contains(text, fragment) {
-			t.Errorf("want %q in:\n%s", fragment, text)
-		}
-	}
-}
-
-func message(vc *v1alpha1.VarnishCluster, kind string) string {
-	return meta.FindStatusCondition(vc.Status.Conditions, kind).Message
 }

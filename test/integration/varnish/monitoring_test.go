@@ -9,30 +9,30 @@ import (
 
 func TestMonitoringObjectsFollowTheSpecAndTheCRD(t *testing.T) {
 	f := newFixture(t)
-	elsewhere := fixtureOn(t, c)
+	elsewhere := c.NewFixture(t)
 	const monitor, dashboard = "servicemonitor/web-prometheus-servicemonitor", "cm/web-grafana-dashboard"
 	f.create(func(spec *v1alpha1.VarnishClusterSpec) {
-		there := v1alpha1.MonitoringObject{Enabled: true, Namespace: elsewhere.namespace}
+		there := v1alpha1.MonitoringObject{Enabled: true, Namespace: elsewhere.Namespace}
 		spec.Monitoring.PrometheusServiceMonitor = &v1alpha1.ServiceMonitor{MonitoringObject: there, ScrapeInterval: "1.5m"}
 		spec.Monitoring.GrafanaDashboard = &v1alpha1.GrafanaDashboard{MonitoringObject: there}
 	})
 	f.awaitReason(v1alpha1.ConditionMonitored, "ServiceMonitorCRDMissing")
-	elsewhere.awaitField(dashboard, "{.metadata.labels.grafana_dashboard}", "1")
+	elsewhere.AwaitField(dashboard, "{.metadata.labels.grafana_dashboard}", "1")
 
 	framework.Check(t, f.InstallServiceMonitorCRD(t.Context()))
 	f.awaitReason(v1alpha1.ConditionMonitored, "Reconciled")
 	const endpoints = "{.spec.endpoints[*].port} {.spec.endpoints[0].interval} {.spec.namespaceSelector.matchNames[0]} {.spec.extra}"
-	elsewhere.awaitField(monitor, endpoints, "metrics ctrl-metrics 1m30s "+f.namespace+" ")
-	elsewhere.kubectl("patch", monitor, "--type=merge", "-p", `{"metadata":{"labels":{"varnish-owner":null}},"spec":{"extra":1}}`)
-	elsewhere.awaitField(monitor, endpoints, "metrics ctrl-metrics 1m30s "+f.namespace+" ")
+	elsewhere.AwaitField(monitor, endpoints, "metrics ctrl-metrics 1m30s "+f.Namespace+" ")
+	elsewhere.Kubectl("patch", monitor, "--type=merge", "-p", `{"metadata":{"labels":{"varnish-owner":null}},"spec":{"extra":1}}`)
+	elsewhere.AwaitField(monitor, endpoints, "metrics ctrl-metrics 1m30s "+f.Namespace+" ")
 
 	f.patch(`{"spec":{"monitoring":{"prometheusServiceMonitor":{"namespace":null}}}}`)
-	elsewhere.awaitGone(monitor)
-	f.awaitField(monitor, "{.metadata.ownerReferences[0].name}", "web")
+	elsewhere.AwaitGone(monitor)
+	f.AwaitField(monitor, "{.metadata.ownerReferences[0].name}", "web")
 
-	f.kubectl("delete", "crd/servicemonitors.monitoring.coreos.com")
+	f.Kubectl("delete", "crd/servicemonitors.monitoring.coreos.com")
 	f.awaitReason(v1alpha1.ConditionMonitored, "ServiceMonitorCRDMissing")
 	f.awaitReason(v1alpha1.ConditionReady, "Ready")
-	f.kubectl("delete", "vc/web")
-	elsewhere.awaitGone(dashboard)
+	f.Kubectl("delete", "vc/web")
+	elsewhere.AwaitGone(dashboard)
 }

@@ -35,8 +35,8 @@ func (f fixture) dependents() map[string]string {
 		"serviceaccount/web-varnish-serviceaccount":                        "serviceaccount",
 		"role/web-varnish-role":                                            "role",
 		"rolebinding/web-varnish-rolebinding":                              "rolebinding",
-		"clusterrole/web-varnish-clusterrole-" + f.namespace:               "clusterrole",
-		"clusterrolebinding/web-varnish-clusterrolebinding-" + f.namespace: "clusterrolebinding",
+		"clusterrole/web-varnish-clusterrole-" + f.Namespace:               "clusterrole",
+		"clusterrolebinding/web-varnish-clusterrolebinding-" + f.Namespace: "clusterrolebinding",
 	}
 }
 
@@ -53,7 +53,7 @@ func (f fixture) awaitLabelled(vc *v1alpha1.VarnishCluster, team string) (object
 		want += fmt.Sprintf(`"team":%q,"varnish-component":%q,"varnish-owner":"web","varnish-uid":%q}`+"\n", team, component, vc.UID)
 	}
 	framework.Eventually(f, func() error {
-		got, err := f.tryKubectl("", slices.Concat([]string{"get", "-o", `jsonpath={range .items[*]}{.metadata.labels}{"\n"}{end}`}, objects)...)
+		got, err := f.TryKubectl("", slices.Concat([]string{"get", "-o", `jsonpath={range .items[*]}{.metadata.labels}{"\n"}{end}`}, objects)...)
 		if err == nil && got != want {
 			err = fmt.Errorf("labels of %v are\n%swant\n%s", objects, got, want)
 		}
@@ -64,24 +64,24 @@ func (f fixture) awaitLabelled(vc *v1alpha1.VarnishCluster, team string) (object
 
 func TestDependentsComeAndGo(t *testing.T) {
 	f := newFixture(t)
-	f.kubectl("label", "namespace", f.namespace, "pod-security.kubernetes.io/enforce=restricted")
+	f.Kubectl("label", "namespace", f.Namespace, "pod-security.kubernetes.io/enforce=restricted")
 	vc := f.create(withEverything)
 	objects := f.awaitLabelled(vc, "shop")
 	if vc.Generation != 1 || len(vc.Finalizers) > 0 {
 		t.Errorf("the operator wrote to more than status: %+v", vc.ObjectMeta)
 	}
 
-	f.kubectl(append([]string{"delete", "--wait=false"}, objects...)...)
+	f.Kubectl(append([]string{"delete", "--wait=false"}, objects...)...)
 	f.awaitLabelled(vc, "shop")
 
-	f.kubectl(slices.Concat([]string{"label"}, objects, []string{"varnish-owner-", "varnish-uid-", "team-"})...)
+	f.Kubectl(slices.Concat([]string{"label"}, objects, []string{"varnish-owner-", "varnish-uid-", "team-"})...)
 	f.awaitLabelled(vc, "shop")
 
 	f.patch(`{"spec":{"podDisruptionBudget":null,"purge":null,"monitoring":null}}`)
-	f.awaitGone("pdb/web-varnish-pdb", "service/web-purge", "secret/web-varnish-purge", "configmap/web-grafana-dashboard")
+	f.AwaitGone("pdb/web-varnish-pdb", "service/web-purge", "secret/web-varnish-purge", "configmap/web-grafana-dashboard")
 
-	f.kubectl("delete", "vc/web")
-	f.awaitGone(objects...)
+	f.Kubectl("delete", "vc/web")
+	f.AwaitGone(objects...)
 }
 
 func TestEditsAreReverted(t *testing.T) {
@@ -105,15 +105,15 @@ func TestEditsAreReverted(t *testing.T) {
 		{"cm/web-grafana-dashboard", `{"op":"add","path":"/data/extra","value":"x"}`, "{.data}"},
 		{"role/web-varnish-role", `{"op":"add","path":"/rules/-","value":{"apiGroups":[""],"resources":["secrets"],"verbs":["get"]}}`, "{.rules}"},
 		{"rolebinding/web-varnish-rolebinding", `{"op":"add","path":"/subjects/-","value":{"kind":"User","name":"extra"}}`, "{.subjects}"},
-		{"clusterrole/web-varnish-clusterrole-" + f.namespace, `{"op":"add","path":"/rules/0/resources/-","value":"secrets"}`, "{.rules}"},
-		{"clusterrolebinding/web-varnish-clusterrolebinding-" + f.namespace, `{"op":"remove","path":"/subjects"}`, "{.subjects}"},
+		{"clusterrole/web-varnish-clusterrole-" + f.Namespace, `{"op":"add","path":"/rules/0/resources/-","value":"secrets"}`, "{.rules}"},
+		{"clusterrolebinding/web-varnish-clusterrolebinding-" + f.Namespace, `{"op":"remove","path":"/subjects"}`, "{.subjects}"},
 	}
 	for _, edit := range edits {
-		before := f.kubectl("get", edit.object, "-o", "jsonpath="+edit.path)
-		if edited := f.kubectl("patch", edit.object, "--type=json", "-p", "["+edit.patch+"]", "-o", "jsonpath="+edit.path); edited == before {
+		before := f.Kubectl("get", edit.object, "-o", "jsonpath="+edit.path)
+		if edited := f.Kubectl("patch", edit.object, "--type=json", "-p", "["+edit.patch+"]", "-o", "jsonpath="+edit.path); edited == before {
 			t.Fatalf("%s does not change %s of %s", edit.patch, edit.path, edit.object)
 		}
-		f.awaitField(edit.object, edit.path, before)
+		f.AwaitField(edit.object, edit.path, before)
 	}
 	f.awaitLabelled(vc, "shop")
 }
@@ -125,16 +125,16 @@ func TestWhatOthersOwnIsKept(t *testing.T) {
 		spec.PodAnnotations = map[string]string{"ours": "1"}
 	})
 	const allocated = "{.spec.clusterIP} {.spec.ports[*].nodePort}"
-	before := f.kubectl("get", "svc/web", "-o", "jsonpath="+allocated)
-	f.kubectl("annotate", "svc/web", "theirs=1")
-	f.kubectl("rollout", "restart", "sts/web-varnish")
-	f.kubectl("patch", "cm/vcl", "-p", `{"data":{"main.vcl":"edited"}}`)
+	before := f.Kubectl("get", "svc/web", "-o", "jsonpath="+allocated)
+	f.Kubectl("annotate", "svc/web", "theirs=1")
+	f.Kubectl("rollout", "restart", "sts/web-varnish")
+	f.Kubectl("patch", "cm/vcl", "-p", `{"data":{"main.vcl":"edited"}}`)
 
 	f.patch(`{"spec":{"service":{"port":81,"annotations":null},"podAnnotations":null}}`)
-	f.awaitField("svc/web", "{.spec.ports[0].port} {.metadata.annotations.theirs} [{.metadata.annotations.ours}] "+allocated, "81 1 [] "+before)
-	f.awaitField("sts/web-varnish", "{.spec.template.metadata.annotations.ours}", "")
-	wantText(t, f.kubectl("get", "sts/web-varnish", "-o", "jsonpath={.spec.template.metadata.annotations}"), "restartedAt")
-	f.awaitField("cm/vcl", `{.data.main\.vcl}`, "edited")
+	f.AwaitField("svc/web", "{.spec.ports[0].port} {.metadata.annotations.theirs} [{.metadata.annotations.ours}] "+allocated, "81 1 [] "+before)
+	f.AwaitField("sts/web-varnish", "{.spec.template.metadata.annotations.ours}", "")
+	framework.Check(t, framework.Contains(f.Kubectl("get", "sts/web-varnish", "-o", "jsonpath={.spec.template.metadata.annotations}"), "restartedAt"))
+	f.AwaitField("cm/vcl", `{.data.main\.vcl}`, "edited")
 }
 
 func TestNewLabelsRestartNothing(t *testing.T) {
@@ -144,12 +144,12 @@ func TestNewLabelsRestartNothing(t *testing.T) {
 		spec.UpdateStrategy.Type = v1alpha1.RollingUpdate
 	})
 	pods := f.podUIDs()
-	f.kubectl("label", "vc/web", "--overwrite", "team=search", "chart=2")
-	f.awaitField("pod/web-varnish-0", "{.metadata.labels.team} {.metadata.labels.chart}", "search 2")
-	f.kubectl("label", "vc/web", "chart-")
-	f.awaitField("pod/web-varnish-0", "{.metadata.labels.chart}", "")
+	f.Kubectl("label", "vc/web", "--overwrite", "team=search", "chart=2")
+	f.AwaitField("pod/web-varnish-0", "{.metadata.labels.team} {.metadata.labels.chart}", "search 2")
+	f.Kubectl("label", "vc/web", "chart-")
+	f.AwaitField("pod/web-varnish-0", "{.metadata.labels.chart}", "")
 	f.awaitLabelled(vc, "search")
-	f.awaitField("sts/web-varnish", "{.metadata.generation}", "1")
+	f.AwaitField("sts/web-varnish", "{.metadata.generation}", "1")
 	if now := f.podUIDs(); now != pods {
 		t.Errorf("pods changed from %s to %s", pods, now)
 	}
@@ -157,63 +157,63 @@ func TestNewLabelsRestartNothing(t *testing.T) {
 
 func TestSharedConfigMapGoesWithItsLastCluster(t *testing.T) {
 	f := newFixture(t)
-	f.kubectl("create", "configmap", "vcl", "--from-literal=main.vcl=mine")
+	f.Kubectl("create", "configmap", "vcl", "--from-literal=main.vcl=mine")
 	f.create(nil)
 	f.submit("other", nil)
-	f.awaitField("cm/vcl", "{.metadata.ownerReferences[*].name}", "web other")
+	f.AwaitField("cm/vcl", "{.metadata.ownerReferences[*].name}", "web other")
 
-	f.kubectl("delete", "vc/web")
-	f.awaitField("cm/vcl", `{.metadata.ownerReferences[*].name} {.metadata.labels.varnish-owner} {.data}`, `other other {"main.vcl":"mine"}`)
-	f.kubectl("delete", "vc/other")
-	f.awaitGone("cm/vcl")
+	f.Kubectl("delete", "vc/web")
+	f.AwaitField("cm/vcl", `{.metadata.ownerReferences[*].name} {.metadata.labels.varnish-owner} {.data}`, `other other {"main.vcl":"mine"}`)
+	f.Kubectl("delete", "vc/other")
+	f.AwaitGone("cm/vcl")
 }
 
 func TestFormerConfigMapIsGivenBack(t *testing.T) {
 	f := newFixture(t)
 	f.create(nil)
 	f.patch(`{"spec":{"vcl":{"configMapName":"next"}}}`)
-	f.awaitField("cm/vcl", "{.metadata.ownerReferences}{.metadata.labels}", "")
-	f.awaitField("cm/next", "{.metadata.ownerReferences[*].name}", "web")
+	f.AwaitField("cm/vcl", "{.metadata.ownerReferences}{.metadata.labels}", "")
+	f.AwaitField("cm/next", "{.metadata.ownerReferences[*].name}", "web")
 }
 
 func TestNameClashChangesNothing(t *testing.T) {
 	f := newFixture(t)
-	f.kubectl("create", "service", "clusterip", "web", "--tcp=1")
-	f.kubectl("create", "role", "web-varnish-role", "--verb=get", "--resource=secrets")
+	f.Kubectl("create", "service", "clusterip", "web", "--tcp=1")
+	f.Kubectl("create", "role", "web-varnish-role", "--verb=get", "--resource=secrets")
 	versions := []string{"get", "svc/web", "role/web-varnish-role", "-o", "jsonpath={.items[*].metadata.resourceVersion}"}
-	before := f.kubectl(versions...)
+	before := f.Kubectl(versions...)
 
 	f.submit("web", nil)
-	wantText(t, message(f.awaitReason(v1alpha1.ConditionReady, "NameClash"), v1alpha1.ConditionReady), "Service "+f.namespace+"/web ", "Role ")
-	f.awaitGone("rolebinding/web-varnish-rolebinding")
-	if after := f.kubectl(versions...); after != before {
+	f.awaitReason(v1alpha1.ConditionReady, "NameClash", "Service "+f.Namespace+"/web ", "Role ")
+	f.AwaitGone("rolebinding/web-varnish-rolebinding")
+	if after := f.Kubectl(versions...); after != before {
 		t.Errorf("someone else's objects changed from versions %s to %s", before, after)
 	}
 
-	f.kubectl("delete", "--wait=false", "svc/web", "role/web-varnish-role")
+	f.Kubectl("delete", "--wait=false", "svc/web", "role/web-varnish-role")
 	f.awaitReason(v1alpha1.ConditionReady, "Ready")
 }
 
 func TestSomeoneElsesAccountAndSecretAreNotUsed(t *testing.T) {
 	f := newFixture(t)
-	f.kubectl("create", "serviceaccount", "web-varnish-serviceaccount")
-	f.kubectl("create", "secret", "generic", "web-varnish-secret")
+	f.Kubectl("create", "serviceaccount", "web-varnish-serviceaccount")
+	f.Kubectl("create", "secret", "generic", "web-varnish-secret")
 	f.submit("web", nil)
-	wantText(t, message(f.awaitReason(v1alpha1.ConditionReady, "NameClash"), v1alpha1.ConditionReady), "ServiceAccount ", "Secret ")
-	f.awaitField("secret/web-varnish-secret", "{.data}", "")
-	if made := f.kubectl("get", "statefulsets,rolebindings", "-o", "name"); made != "" {
+	f.awaitReason(v1alpha1.ConditionReady, "NameClash", "ServiceAccount ", "Secret ")
+	f.AwaitField("secret/web-varnish-secret", "{.data}", "")
+	if made := f.Kubectl("get", "statefulsets,rolebindings", "-o", "name"); made != "" {
 		t.Errorf("someone else's account got %s", made)
 	}
 }
 
 func TestUsersSecretIsFilledButNotTaken(t *testing.T) {
 	f := newFixture(t)
-	f.kubectl("create", "secret", "generic", "mine", "--from-literal=other=x")
+	f.Kubectl("create", "secret", "generic", "mine", "--from-literal=other=x")
 	f.create(func(spec *v1alpha1.VarnishClusterSpec) {
 		spec.Varnish.AdmAuth = &v1alpha1.AdmAuth{SecretName: "mine", Key: "cli"}
 	})
-	f.awaitField("secret/mine", "{.data.other}{.metadata.labels}{.metadata.ownerReferences}", "eA==")
-	if key := f.kubectl("get", "secret/mine", "-o", "jsonpath={.data.cli}"); len(key) < 32 {
+	f.AwaitField("secret/mine", "{.data.other}{.metadata.labels}{.metadata.ownerReferences}", "eA==")
+	if key := f.Kubectl("get", "secret/mine", "-o", "jsonpath={.data.cli}"); len(key) < 32 {
 		t.Errorf("the key holds %q", key)
 	}
 }
@@ -221,22 +221,22 @@ func TestUsersSecretIsFilledButNotTaken(t *testing.T) {
 func TestBackendPortComesFromThePods(t *testing.T) {
 	f := newFixture(t)
 	f.create(func(spec *v1alpha1.VarnishClusterSpec) { spec.Backend.Port = nil })
-	f.kubectl("run", "one", "--image=x", "--port=8081", "--labels=app=nginx")
-	f.awaitField("svc/web-no-cache", "{.spec.ports[0].targetPort}", "8081")
+	f.Kubectl("run", "one", "--image=x", "--port=8081", "--labels=app=nginx")
+	f.AwaitField("svc/web-no-cache", "{.spec.ports[0].targetPort}", "8081")
 
-	f.kubectl("run", "two", "--image=x", "--port=8082", "--labels=app=nginx")
-	wantText(t, message(f.awaitReason(v1alpha1.ConditionBackendsFound, "BackendPortUnknown"), v1alpha1.ConditionBackendsFound), "backend.port")
-	f.awaitField("svc/web-no-cache", "{.spec.ports[0].targetPort}", "8081")
+	f.Kubectl("run", "two", "--image=x", "--port=8082", "--labels=app=nginx")
+	f.awaitReason(v1alpha1.ConditionBackendsFound, "BackendPortUnknown", "backend.port")
+	f.AwaitField("svc/web-no-cache", "{.spec.ports[0].targetPort}", "8081")
 }
 
 func TestScaleAndColumns(t *testing.T) {
 	f := newFixture(t)
 	f.create(nil)
-	f.kubectl("scale", "vc/web", "--replicas=3")
-	f.awaitField("vc/web", "{.status.replicas} {.status.readyReplicas}", "3 3")
-	table := strings.Join(strings.Fields(f.kubectl("get", "vc")), " ")
-	wantText(t, table, "NAME DESIRED READY CURRENT-VCL BACKENDS BALANCING STATUS AGE web 3 3 0 0 disabled Ready")
-	f.awaitField("pods", "{.items[?(@.spec.nodeName=='node-a')].kind}", "Pod")
+	f.Kubectl("scale", "vc/web", "--replicas=3")
+	f.AwaitField("vc/web", "{.status.replicas} {.status.readyReplicas}", "3 3")
+	table := strings.Join(strings.Fields(f.Kubectl("get", "vc")), " ")
+	framework.Check(t, framework.Contains(table, "NAME DESIRED READY CURRENT-VCL BACKENDS BALANCING STATUS AGE web 3 3 0 0 disabled Ready"))
+	f.AwaitField("pods", "{.items[?(@.spec.nodeName=='node-a')].kind}", "Pod")
 }
 
 func TestClaimTemplatesCannotChangeUnderRunningPods(t *testing.T) {
@@ -246,9 +246,9 @@ func TestClaimTemplatesCannotChangeUnderRunningPods(t *testing.T) {
 		"extraVolumeClaimTemplates":[{"metadata":{"name":"disk"},"spec":{"accessModes":["ReadWriteOnce"],"resources":{"requests":{"storage":"1Gi"}}}}],
 		"extraVolumeMounts":[{"name":"disk","mountPath":"/disk"}]}}}`)
 	f.awaitReason(v1alpha1.ConditionReconciled, "ClaimTemplatesChanged")
-	f.awaitField("sts/web-varnish", "{.metadata.generation}", "1")
+	f.AwaitField("sts/web-varnish", "{.metadata.generation}", "1")
 
-	f.kubectl("delete", "--wait=false", "sts/web-varnish")
-	f.awaitField("pvc/disk-web-varnish-0", "{.status.phase}", "Bound")
+	f.Kubectl("delete", "--wait=false", "sts/web-varnish")
+	f.AwaitField("pvc/disk-web-varnish-0", "{.status.phase}", "Bound")
 	f.awaitReason(v1alpha1.ConditionReady, "Ready")
 }

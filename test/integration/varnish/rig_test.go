@@ -1,35 +1,25 @@
 package varnish
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"path"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/google/go-cmp/cmp"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/klog/v2"
 
 	"github.com/zonewise/zonewise/test/framework"
-	"github.com/zonewise/zonewise/test/framework/faults"
 )
 
-// quiet is how long the operator must write nothing to count as settled.
-const quiet = 400 * time.Millisecond
-
-// TestFaults runs, one after the other on a second cluster, the tests that
-// stop the operator or break its calls.
+// TestFaults runs, one after the other on a second cluster, the tests that stop the operator or
+// break its calls. It is not parallel, so that every sync in this process is its operator's.
 func TestFaults(t *testing.T) {
-	t.Parallel()
-	own := framework.Must(framework.Start(t.Context(), framework.Options{Controllers: true}))(t)
-	t.Cleanup(own.Stop)
+	own := framework.StartCluster(t, framework.Options{Controllers: true})
 	framework.Check(t, startNodes(t.Context(), own, nil))
 
 	for _, test := range []struct {
@@ -49,9 +39,8 @@ func TestFaults(t *testing.T) {
 		{"leaders", leadersRestartEachPodOnce},
 	} {
 		passed := t.Run(test.name, func(t *testing.T) {
-			seed := faults.Seed(t)
-			r := &rig{fixture: fixtureOn(t, own), seed: seed, faults: faults.New(seed), stop: func() {}}
-			t.Cleanup(func() { r.stop() })
+			r := &rig{fixture: fixture{own.NewFixture(t)}, cluster: own}
+			r.AwaitSync = func() { r.SyncThrough("varnishclusters/web") }
 			test.run(r)
 			r.reset()
 		})
@@ -64,50 +53,31 @@ func TestFaults(t *testing.T) {
 // rig is a fixture with an operator that the test starts, stops and disturbs.
 type rig struct {
 	fixture
-	seed   uint64
-	faults *faults.Injector
-	stop   func()
+	cluster *framework.Cluster
 }
 
 func (r *rig) start(agentImage string) {
 	r.Helper()
-	r.stop()
-	r.faults.Heal()
-	framework.Check(r, r.launch(agentImage))
-	framework.Eventually(r, func() error {
-		if watched := r.faults.Watched(); len(watched) < len(kinds)+3 { // and nodes, pods and the clusters
-			return fmt.Errorf("the operator watches only %v", watched)
-		}
-		return nil
-	})
+	r.Stop()
+	r.Faults.Heal()
+	r.Start(newLoop(agentImage))
+	r.AwaitWatches(append(dependentResources(), "nodes", "pods", "varnishclusters")...)
 }
 
-func (r *rig) launch(agentImage string) error {
-	// Injected failures would fill the log.
-	operator, err := r.StartOperator(klog.NewContext(context.Background(), klog.Logger{}), r.faults, newLoop(agentImage))
-	if err == nil {
-		r.stop = func() { _ = operator.Stop() } // a crashed operator may end with the injected error
-	}
-	return err
-}
-
-// startProcess runs the operator's binary, for the tests that signal or measure it.
-func (r *rig) startProcess(args ...string) *framework.Process {
+func (r *rig) startReplica(args ...string) framework.Replica {
 	r.Helper()
-	binary := framework.Must(framework.Build(r.Context(), r.Dir, "./cmd/zonewise"))(r)
-	kubeconfig := framework.Must(r.OperatorKubeconfig(r.Context()))(r)
-	args = append(args, "--kubeconfig="+kubeconfig, "--controllers=varnish", "--health-bind-address=0", "--varnish-image=varnish:1", "-v=2")
-	process := framework.Must(framework.StartProcess(filepath.Join(r.TempDir(), "log"), nil, binary, args...))(r)
-	r.Cleanup(process.Kill)
-	return process
+	return r.StartReplica(append(args, "--controllers=varnish", "--varnish-image=varnish:1", "-v=2")...)
 }
+
+// ownerChecks counts how often the operator has asked the server for a cluster, past its cache.
+func (r *rig) ownerChecks() int { return r.Faults.Gets("varnishclusters") }
 
 // reset deletes web, and waits until nothing is left of it.
 func (r *rig) reset() {
 	r.Helper()
-	r.faults.Heal()
-	r.faults.OnWrite(nil)
-	r.kubectl("delete", "vc/web", "--ignore-not-found")
+	r.Faults.Heal()
+	r.Faults.OnWrite(nil)
+	r.Kubectl("delete", "vc/web", "--ignore-not-found")
 	r.awaitState(map[string]string{})
 }
 
@@ -115,6 +85,13 @@ var kinds = []string{
 	"api/v1/services", "api/v1/configmaps", "api/v1/secrets", "api/v1/serviceaccounts", "apis/apps/v1/statefulsets",
 	"apis/policy/v1/poddisruptionbudgets", "apis/rbac.authorization.k8s.io/v1/roles", "apis/rbac.authorization.k8s.io/v1/rolebindings",
 	"apis/rbac.authorization.k8s.io/v1/clusterroles", "apis/rbac.authorization.k8s.io/v1/clusterrolebindings",
+}
+
+func dependentResources() (resources []string) {
+	for _, kind := range kinds {
+		resources = append(resources, path.Base(kind))
+	}
+	return resources
 }
 
 // volatile matches what differs between two equal clusters: UIDs, hashes of them, and allocations.
@@ -160,7 +137,7 @@ func (r *rig) awaitState(want map[string]string) {
 	})
 }
 
-// settle waits until web is ready and current and the operator quiet, and returns the state.
+// settle waits until web is ready and current and the operator idle, and returns the state.
 func (r *rig) settle() map[string]string {
 	r.Helper()
 	vc := r.awaitReason("Reconciled", "Reconciled")
@@ -174,9 +151,6 @@ func (r *rig) settle() map[string]string {
 		r.awaitReason("PodsUpdated", "PodsUpdated")
 	}
 	r.awaitReason("Ready", "Ready")
-	framework.Check(r, r.faults.AwaitQuiet(quiet))
+	r.AwaitIdle()
 	return framework.Must(r.state())(r)
 }
-
-// writesSince returns the writes that came after the first n.
-func (r *rig) writesSince(n int) []faults.Call { return r.faults.Writes()[n:] }

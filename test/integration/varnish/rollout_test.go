@@ -52,9 +52,19 @@ func TestOnDeleteWaitsForTheUser(t *testing.T) {
 	f := newFixture(t)
 	f.create(withStrategy("", 0))
 	f.setImage("varnish:2")
-	wantText(t, message(f.awaitReason(v1alpha1.ConditionPodsUpdated, "AwaitingPodDeletion"), v1alpha1.ConditionPodsUpdated), "3 of 3")
-	f.kubectl("delete", "--wait=false", "pod/web-varnish-1") // kubectl can wait for ever if a successor takes the name
+	f.awaitReason(v1alpha1.ConditionPodsUpdated, "AwaitingPodDeletion", "3 of 3")
+	f.Kubectl("delete", "--wait=false", "pod/web-varnish-1") // kubectl can wait for ever if a successor takes the name
 	f.awaitImages("varnish:1", "varnish:2", "varnish:1")
+}
+
+// syncPastDelay has the operator sync twice after a deadline, so that a wrong next step would show.
+func (f fixture) syncPastDelay(deadline time.Time) {
+	f.Helper()
+	f.Until("the delay to pass", func() bool { return time.Now().After(deadline) })
+	for _, port := range []int{81, 80} {
+		f.patch(fmt.Sprintf(`{"spec":{"service":{"port":%d}}}`, port))
+		f.awaitReason(v1alpha1.ConditionReconciled, "Reconciled")
+	}
 }
 
 func TestBadRolloutStopsAndCanBeUndone(t *testing.T) {
@@ -65,13 +75,13 @@ func TestBadRolloutStopsAndCanBeUndone(t *testing.T) {
 			f.create(withStrategy(strategy, 1))
 			f.setImage(brokenImage)
 			f.awaitImages("varnish:1", "varnish:1", brokenImage)
-			time.Sleep(3 * time.Second) // past the delay, so that a wrong next step would show
+			f.syncPastDelay(f.varnishPods()[2].CreationTimestamp.Add(2 * time.Second))
 			f.awaitImages("varnish:1", "varnish:1", brokenImage)
 
 			f.setImage("varnish:1")
 			f.awaitImages("varnish:1", "varnish:1", "varnish:1")
 			pods := f.varnishPods()
-			f.kubectl("rollout", "restart", "sts/web-varnish")
+			f.Kubectl("rollout", "restart", "sts/web-varnish")
 			framework.Eventually(t, func() error {
 				if now := f.varnishPods(); len(now) == 0 || now[0].Name != pods[0].Name || now[0].UID == pods[0].UID {
 					return fmt.Errorf("the first pod has not been restarted")

@@ -25,15 +25,15 @@ func urlOf(pod *corev1.Pod) string {
 func TestExampleServesTraffic(t *testing.T) {
 	f := newFixture(t)
 	example := string(framework.Must(os.ReadFile("../../../manifests/examples/varnish.yaml"))(t))
-	f.apply(strings.NewReplacer("varnish-cluster-example", "web", "replicas: 3", "varnish: {image: '"+realImage+"'}").Replace(example))
-	f.awaitField("vc/web", "{.status.backends} {.status.vcl.availability}", "6 1 latest / 0 outdated")
+	f.Apply(strings.NewReplacer("varnish-cluster-example", "web", "replicas: 3", "varnish: {image: '"+realImage+"'}").Replace(example))
+	f.AwaitField("vc/web", "{.status.backends} {.status.vcl.availability}", "6 1 latest / 0 outdated")
 	f.awaitReason(v1alpha1.ConditionReady, "Ready")
 	varnish := &f.varnishPods()[0]
 	url := func() string { return urlOf(varnish) }
 
 	const requests = 2000
 	result, local := load.Run(t.Context(), load.Options{URL: url, Count: requests}), 0
-	for _, backend := range f.pods("app=nginx") {
+	for _, backend := range f.Pods("app=nginx") {
 		if backend.Spec.NodeName == varnish.Spec.NodeName {
 			local += result.Answers[backend.Name]
 		}
@@ -47,16 +47,16 @@ func TestExampleServesTraffic(t *testing.T) {
 	steady := make(chan load.Result, 1)
 	go func() { steady <- load.Run(ctx, load.Options{URL: url, Pause: 5 * time.Millisecond}) }()
 
-	entrypoint := f.kubectl("get", "cm/vcl-config", "-o", `jsonpath={.data.entrypoint\.vcl}`)
+	entrypoint := f.Kubectl("get", "cm/vcl-config", "-o", `jsonpath={.data.entrypoint\.vcl}`)
 	setVCL := func(text string) {
-		f.kubectl("patch", "cm/vcl-config", "-p", fmt.Sprintf(`{"data":{"entrypoint.vcl":%q}}`, text))
+		f.Kubectl("patch", "cm/vcl-config", "-p", fmt.Sprintf(`{"data":{"entrypoint.vcl":%q}}`, text))
 	}
 	setVCL("vcl 4.1;\n\nnonsense;\n")
 	f.awaitReason(v1alpha1.ConditionReady, "VCLError")
-	wantText(t, f.kubectl("describe", "vc/web"), "entrypoint.vcl:3", "0 latest / 1 outdated")
+	framework.Check(t, framework.Contains(f.Kubectl("describe", "vc/web"), "entrypoint.vcl:3", "0 latest / 1 outdated"))
 
-	f.kubectl("scale", "deployment/nginx", "--replicas=9")
-	f.awaitField("vc/web", "{.status.backends}", "9")
+	f.Kubectl("scale", "deployment/nginx", "--replicas=9")
+	f.AwaitField("vc/web", "{.status.backends}", "9")
 	setVCL(entrypoint + "\n# mended\n")
 	f.awaitReason(v1alpha1.ConditionVCLCurrent, "VCLCurrent")
 

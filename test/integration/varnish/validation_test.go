@@ -13,7 +13,7 @@ import (
 func TestBadSpecsAreRefused(t *testing.T) {
 	f := newFixture(t)
 	f.submit("web", nil)
-	clusters := f.Zonewise.VarnishV1alpha1().VarnishClusters(f.namespace)
+	clusters := f.Zonewise.VarnishV1alpha1().VarnishClusters(f.Namespace)
 	for spec, want := range map[string]string{
 		`{"replicas":-1}`: "spec.replicas",
 		`{"vcl":{"entrypointFileName":"main.vcl.tmpl"}}`:                                        "spec.vcl.entrypointFileName",
@@ -56,7 +56,7 @@ func TestWhatOnlyTheServerCanRefuseShowsInStatus(t *testing.T) {
 	f.create(nil)
 	pods := f.podUIDs()
 	f.patch(`{"spec":{"nodeSelector":{"not a key":"x"}}}`)
-	wantText(t, message(f.awaitReason(v1alpha1.ConditionReady, "Refused"), v1alpha1.ConditionReady), "nodeSelector", "not a key")
+	f.awaitReason(v1alpha1.ConditionReady, "Refused", "nodeSelector", "not a key")
 
 	f.patch(`{"spec":{"nodeSelector":null}}`)
 	f.awaitReason(v1alpha1.ConditionReady, "Ready")

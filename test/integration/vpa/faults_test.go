@@ -1,7 +1,6 @@
 package vpa_test
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -17,9 +16,9 @@ import (
 
 // guard checks after each write that no custom VPA was its object, and that no served VPA
 // may act without caps. The user's VPAs are those named *mine* and the others given.
-func (f *fixture) guard(injector *faults.Injector, users ...string) {
-	injector.OnWrite(func(call faults.Call) {
-		if call.Namespace != f.ns {
+func (f *fixture) guard(users ...string) {
+	f.Faults.OnWrite(func(call faults.Call) {
+		if call.Namespace != f.Namespace {
 			return
 		}
 		if strings.Contains(call.Name, "mine") || slices.Contains(users, call.Name) {
@@ -38,7 +37,7 @@ func (f *fixture) guard(injector *faults.Injector, users ...string) {
 }
 
 // backlog needs backlogWrites writes, some of each kind. It returns a check of the end state.
-func (f *fixture) backlog(injector *faults.Injector) (check func()) {
+func (f *fixture) backlog() (check func()) {
 	for _, name := range []string{"new", "blocked", "adopted", "replaced"} {
 		f.deployment(name)
 	}
@@ -47,17 +46,17 @@ func (f *fixture) backlog(injector *faults.Injector) (check func()) {
 	f.custom("adopted", "apps/v1", "Deployment", "adopted", marked)
 	f.custom("replaced-deployment", "apps/v1", "Deployment", "replaced", marked)
 	f.custom("gone-deployment", "apps/v1", "Deployment", "gone", marked)
-	f.guard(injector, blocker.Name)
+	f.guard(blocker.Name)
 	return func() {
 		f.Helper()
 		f.expect("Deployment/new Off *=7200m,72Gi", "Deployment/blocked Off *=7200m,72Gi", "Deployment/adopted Off *=7200m,72Gi")
+		f.AwaitIdle()
 		f.get("new-deployment")
 		f.expectUntouched(blocker)
 		f.expectUntouched(mine)
 		if f.get(adopted.Name).UID != adopted.UID {
 			f.Error("the adopted VPA was created anew")
 		}
-		framework.Check(f, injector.AwaitQuiet(quiet))
 	}
 }
 
@@ -66,18 +65,18 @@ const backlogWrites = 6
 func TestCrashAfterEachWrite(t *testing.T) {
 	for k := 1; k <= backlogWrites; k++ {
 		t.Run(fmt.Sprint(k), func(t *testing.T) {
-			f, injector := newFixture(t), faults.New(0)
-			check := f.backlog(injector)
-			crashed := injector.CrashAfter(k)
-			operator := f.start(injector, defaults)
+			f := newFixture(t)
+			check := f.backlog()
+			crashed := f.Faults.CrashAfter(k)
+			f.start()
 			select {
 			case <-crashed:
 			case <-time.After(framework.Patience):
-				t.Fatalf("only these writes came: %v", injector.Writes())
+				t.Fatalf("only these writes came: %v", f.Faults.Writes())
 			}
-			framework.Check(t, operator.Stop())
-			injector.Heal()
-			f.start(injector, defaults)
+			f.Stop()
+			f.Faults.Heal()
+			f.start()
 			check()
 		})
 	}
@@ -90,10 +89,11 @@ func TestFailedWritesAndLostReplies(t *testing.T) {
 	}
 	for round := range rounds {
 		t.Run(fmt.Sprint(round), func(t *testing.T) {
-			f, injector := newFixture(t), faults.New(seed+round)
-			check := f.backlog(injector)
-			injector.FailWrites(0.5)
-			f.start(injector, defaults)
+			f := newFixture(t)
+			f.Faults = faults.New(seed + round)
+			check := f.backlog()
+			f.Faults.FailWrites(0.5)
+			f.start()
 			check()
 		})
 	}
@@ -101,66 +101,66 @@ func TestFailedWritesAndLostReplies(t *testing.T) {
 
 // While its cache still shows them as served, the user takes both VPAs for their own.
 func TestStaleCacheNeverCostsAUserTheirVPA(t *testing.T) {
-	f, injector := newFixture(t), faults.New(0)
+	f := newFixture(t)
 	names := []string{"unmarked-edit", "unmarked-delete", "recreated-edit", "recreated-delete"}
 	var want []string
 	for _, name := range names {
 		f.deployment(name)
 		want = append(want, "Deployment/"+name+" Off *=7200m,72Gi")
 	}
-	f.start(injector, defaults)
+	f.start()
 	f.expect(want...)
-	framework.Check(t, injector.AwaitQuiet(quiet))
+	f.AwaitIdle()
 
-	release := injector.Hold("verticalpodautoscalers")
+	release := f.Faults.Hold("verticalpodautoscalers")
 	var taken []*vpav1.VerticalPodAutoscaler
 	for _, name := range names {
 		if strings.HasPrefix(name, "unmarked") {
-			f.annotate("vpas/"+name+"-deployment", "managedBy", "")
+			f.Annotate("vpas/"+name+"-deployment", "managedBy", "")
 		} else {
-			f.delete("vpas/" + name + "-deployment")
+			f.Delete("vpas/" + name + "-deployment")
 			f.custom(name+"-deployment", "apps/v1", "Deployment", name)
 		}
 		taken = append(taken, f.get(name+"-deployment"))
 		if strings.HasSuffix(name, "edit") {
-			f.annotate("deployments/"+name, mode, "Recreate")
+			f.Annotate("deployments/"+name, mode, "Recreate")
 		} else {
-			f.delete("deployments/" + name)
+			f.Delete("deployments/" + name)
 		}
 	}
 	framework.Eventually(t, func() error {
-		if tried := slices.Compact(slices.Sorted(slices.Values(f.writes(injector)))); len(tried) < 1+len(names) {
+		if tried := slices.Compact(slices.Sorted(slices.Values(f.writes()))); len(tried) < 1+len(names) {
 			return fmt.Errorf("the operator has tried only %q", tried)
 		}
 		return nil
 	})
 	release()
-	framework.Check(t, injector.AwaitQuiet(quiet))
+	f.AwaitIdle()
 	for _, before := range taken {
 		f.expectUntouched(before)
 	}
 }
 
 func TestExpiredWatchesMissNothing(t *testing.T) {
-	f, injector := newFixture(t), faults.New(0)
+	f := newFixture(t)
 	for _, name := range []string{"web", "gone", "undone"} {
 		f.deployment(name)
 	}
-	f.start(injector, defaults)
+	f.start()
 	const undone = "Deployment/undone Off *=7200m,72Gi"
 	f.expect(web, undone, "Deployment/gone Off *=7200m,72Gi")
 	history := f.get("web-deployment").UID
 
-	injector.Hold("deployments")
-	injector.Hold("verticalpodautoscalers")
-	f.delete("deployments/gone")
-	f.delete("deployments/web")
+	f.Faults.Hold("deployments")
+	f.Faults.Hold("verticalpodautoscalers")
+	f.Delete("deployments/gone")
+	f.Delete("deployments/web")
 	successor := f.deployment("web")
-	f.annotate("deployments/undone", mode, "Recreate")
-	f.annotate("deployments/undone", mode, "")
-	f.delete("vpas/undone-deployment")
-	injector.ExpireWatches()
-	injector.Heal()
+	f.Annotate("deployments/undone", mode, "Recreate")
+	f.Annotate("deployments/undone", mode, "")
+	f.Delete("vpas/undone-deployment")
+	f.Faults.ExpireWatches()
+	f.Faults.Heal()
 
 	f.expect(web, undone)
 	framework.Eventually(t, func() error {
@@ -172,42 +172,36 @@ func TestExpiredWatchesMissNothing(t *testing.T) {
 }
 
 func TestOwnWritesAreNotRepeatedWhileTheCacheLags(t *testing.T) {
-	f, injector := newFixture(t), faults.New(0)
+	f := newFixture(t)
 	f.deployment("witness")
-	f.start(injector, defaults)
+	f.start()
 	const witness = "Deployment/witness Off *=7200m,72Gi"
 	f.expect(witness)
-	injector.Hold("verticalpodautoscalers")
+	f.Faults.Hold("verticalpodautoscalers")
 	f.deployment("web")
 	f.expect(witness, web)
-	f.annotate("deployments/web", mode, "Initial")
+	f.Annotate("deployments/web", mode, "Initial")
 	f.expect(witness, "Deployment/web Initial *=7200m,72Gi")
-	injector.Heal()
-	framework.Check(t, injector.AwaitQuiet(quiet))
-	if writes := f.writes(injector); !slices.Equal(writes, []string{"create", "create", "patch web-deployment"}) {
-		t.Errorf("writes were %q", writes)
-	}
+	f.Faults.Heal()
+	f.expectWrites("create", "create", "patch web-deployment")
 }
 
 func TestVPAWhoseWholeLifeWasMissedReturns(t *testing.T) {
-	f, injector := newFixture(t), faults.New(0)
+	f := newFixture(t)
 	f.deployment("witness")
-	f.start(injector, defaults)
+	f.start()
 	const witness = "Deployment/witness Off *=7200m,72Gi"
 	f.expect(witness)
-	framework.Eventually(t, func() error {
-		if !slices.Contains(injector.Watched(), "verticalpodautoscalers") {
-			return errors.New("VPAs are not watched yet")
-		}
-		return nil
-	})
+	f.AwaitWatches("verticalpodautoscalers")
 
-	injector.Hold("verticalpodautoscalers")
+	f.Faults.Hold("verticalpodautoscalers")
 	f.deployment("web")
 	f.expect(witness, web)
-	framework.Check(t, injector.AwaitQuiet(quiet))
-	f.delete(webVPA)
-	injector.ExpireWatches()
-	injector.Heal()
-	f.expect(witness, web)
+	f.Annotate("deployments/web", mode, "Initial") // its second sync shows that the first has ended
+	const initial = "Deployment/web Initial *=7200m,72Gi"
+	f.expect(witness, initial)
+	f.Delete(webVPA)
+	f.Faults.ExpireWatches()
+	f.Faults.Heal()
+	f.expect(witness, initial)
 }

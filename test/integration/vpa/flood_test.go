@@ -2,7 +2,6 @@ package vpa_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -11,11 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/clientcmd"
-	"k8s.io/klog/v2"
 
 	"github.com/zonewise/zonewise/internal/operator"
 	"github.com/zonewise/zonewise/internal/vpa/sizing"
@@ -32,29 +28,21 @@ const maxInFlight = 16
 // startBehind runs an operator that holds the Lease named as the namespace. Intercept sees each
 // of its calls first, and may answer in the API server's place.
 func (f *fixture) startBehind(intercept func(context.Context, faults.Call) *http.Response, loops ...operator.Loop) {
-	config := framework.Must(clientcmd.BuildConfigFromFlags("", framework.Must(c.OperatorKubeconfig(f.Context()))(f)))(f)
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+	leader := f.StartCandidate(15*time.Second, func(next http.RoundTripper) http.RoundTripper {
 		return faults.TransportFunc(func(request *http.Request) (*http.Response, error) {
 			if response := intercept(request.Context(), faults.Describe(request)); response != nil {
 				return response, nil
 			}
 			return next.RoundTrip(request)
 		})
-	})
-	ended := make(chan error, 1)
-	go func() {
-		ended <- operator.New(operator.Options{
-			Config: config, Loops: loops, Metrics: prometheus.NewRegistry(),
-			Election: &operator.Election{Namespace: "zonewise-system", Name: f.ns, LeaseDuration: 15 * time.Second},
-		}).Run(klog.NewContext(f.Context(), klog.Logger{}))
-	}()
-	f.Cleanup(func() { framework.Check(f, <-ended) })
+	}, loops...)
+	f.Cleanup(func() { framework.Check(f, leader.Stop()) })
 }
 
 // flood creates more Deployments than the loop has workers, and describes their VPAs.
-func (f *fixture) flood() (want []string) {
+func (f *fixture) flood(edits ...func(*appsv1.Deployment)) (want []string) {
 	for i := range 2 * maxInFlight {
-		want = append(want, "Deployment/"+f.deployment(fmt.Sprint("flood-", i)).Name+" Off *=7200m,72Gi")
+		want = append(want, "Deployment/"+f.deployment(fmt.Sprint("flood-", i), edits...).Name+" Off *=7200m,72Gi")
 	}
 	return want
 }
@@ -71,7 +59,7 @@ func TestFloodHoldsUpNoOtherLoopNorTheLease(t *testing.T) {
 	drain := make(chan struct{})
 	f.startBehind(func(ctx context.Context, call faults.Call) *http.Response {
 		switch {
-		case call.Resource == "events" && call.Namespace == f.ns:
+		case call.Resource == "events" && call.Namespace == f.Namespace:
 			eventHangs.Store(true)
 		case createsVPA(call) && flooding.Load():
 			inFlight.Add(1)
@@ -85,42 +73,31 @@ func TestFloodHoldsUpNoOtherLoopNorTheLease(t *testing.T) {
 		}
 		return nil
 	}, vpa.Loop(defaults), varnish.Loop(varnish.NewOptions()), servergroups.Loop(servergroups.NewOptions()))
-	await := func(what string, done func() bool) {
-		t.Helper()
-		framework.Eventually(t, func() error {
-			if !done() {
-				return errors.New("still waiting for " + what)
-			}
-			return nil
-		})
-	}
 
 	f.deployment("web", func(d *appsv1.Deployment) { d.Annotations = map[string]string{mode: "typo"} })
-	await("the loop's first Event", eventHangs.Load)
+	f.Until("the loop's first Event", eventHangs.Load)
 	flooding.Store(true)
 	want := f.flood()
-	await("every worker to hang", func() bool { return inFlight.Load() >= maxInFlight })
+	f.Until("every worker to hang", func() bool { return inFlight.Load() >= maxInFlight })
 	renewed := func() time.Time {
-		return framework.Must(c.Kube.CoordinationV1().Leases("zonewise-system").Get(t.Context(), f.ns, metav1.GetOptions{}))(t).Spec.RenewTime.Time
+		return framework.Must(c.Kube.CoordinationV1().Leases("zonewise-system").Get(t.Context(), f.Namespace, metav1.GetOptions{}))(t).Spec.RenewTime.Time
 	}
 	before := renewed()
 
-	others.create("services", "{metadata: {name: cache}, spec: {ports: [{port: 80}]}}") // the clash causes an Event
+	others.Create("services", "{metadata: {name: cache}, spec: {ports: [{port: 80}]}}") // the clash causes an Event
 	others.varnishCluster()
-	others.create("couchbaseclusters", `{apiVersion: couchbase.zonewise.io/v1alpha1, kind: CouchbaseCluster, metadata: {name: db},
+	others.Create("couchbaseclusters", `{apiVersion: couchbase.zonewise.io/v1alpha1, kind: CouchbaseCluster, metadata: {name: db},
   spec: {servers: [{name: data, size: 1, services: [data]}]}}`)
-	others.expectWarning("VarnishCluster/cache", "NameClash", "cache")
-	await("a Couchbase pod", func() bool {
-		return len(framework.Must(c.Kube.CoreV1().Pods(others.ns).List(t.Context(), metav1.ListOptions{}))(t).Items) > 0
-	})
-	await("the lease to be renewed", func() bool { return renewed().After(before) })
+	others.AwaitWarning("VarnishCluster/cache", "NameClash", "cache")
+	f.Until("a Couchbase pod", func() bool { return len(others.Pods("")) > 0 })
+	f.Until("the lease to be renewed", func() bool { return renewed().After(before) })
 	if n := inFlight.Load(); n != maxInFlight {
 		t.Errorf("%d writes are in flight", n)
 	}
 
 	close(drain)
 	f.expect(append(want, web)...)
-	f.expectWarning("Deployment/web", sizing.ReasonInvalidAnnotation, "typo")
+	f.AwaitWarning("Deployment/web", sizing.ReasonInvalidAnnotation, "typo")
 }
 
 func TestTooManyRequestsPausesTheLoop(t *testing.T) {

@@ -19,12 +19,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	vpav1 "k8s.io/autoscaler/vertical-pod-autoscaler/pkg/apis/autoscaling.k8s.io/v1"
 	vpaclient "k8s.io/autoscaler/vertical-pod-autoscaler/pkg/client/clientset/versioned/typed/autoscaling.k8s.io/v1"
-	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
-	"sigs.k8s.io/yaml"
 
 	"github.com/zonewise/zonewise/pkg/controller/vpa"
 	"github.com/zonewise/zonewise/test/framework"
@@ -52,22 +49,28 @@ func TestMain(m *testing.M) {
 
 // fixture is a namespace with a pool of nodes that only its workloads select.
 type fixture struct {
-	*testing.T
-	ns   string
+	*framework.Fixture
 	vpas vpaclient.VerticalPodAutoscalerInterface
+}
+
+func emptyFixture(t *testing.T) *fixture {
+	f := &fixture{Fixture: c.NewFixture(t)}
+	f.vpas = c.VPA.AutoscalingV1().VerticalPodAutoscalers(f.Namespace)
+	return f
 }
 
 // newFixture starts with one node of 10 cores and 100Gi, so a lone container's caps are 7200m and 72Gi.
 func newFixture(t *testing.T) *fixture {
-	f := &fixture{T: t, ns: c.Namespace(t)}
-	f.vpas = c.VPA.AutoscalingV1().VerticalPodAutoscalers(f.ns)
+	f := emptyFixture(t)
+	f.AwaitSync = f.passSentinels
+	f.IgnoreWrite = func(call faults.Call) bool { return call.Namespace != f.Namespace }
 	f.addNode("base", "10", "100Gi")
 	t.Cleanup(func() {
 		ctx, now, all := context.Background(), metav1.DeleteOptions{}, metav1.ListOptions{}
-		framework.Check(t, c.Kube.AppsV1().Deployments(f.ns).DeleteCollection(ctx, now, all))
-		framework.Check(t, c.Kube.AppsV1().StatefulSets(f.ns).DeleteCollection(ctx, now, all))
-		framework.Check(t, c.Kube.AppsV1().DaemonSets(f.ns).DeleteCollection(ctx, now, all))
-		_ = c.VPA.AutoscalingV1().RESTClient().Delete().Namespace(f.ns).Resource("verticalpodautoscalers").Do(ctx) // some do not decode
+		framework.Check(t, c.Kube.AppsV1().Deployments(f.Namespace).DeleteCollection(ctx, now, all))
+		framework.Check(t, c.Kube.AppsV1().StatefulSets(f.Namespace).DeleteCollection(ctx, now, all))
+		framework.Check(t, c.Kube.AppsV1().DaemonSets(f.Namespace).DeleteCollection(ctx, now, all))
+		_ = c.VPA.AutoscalingV1().RESTClient().Delete().Namespace(f.Namespace).Resource("verticalpodautoscalers").Do(ctx) // some do not decode
 	})
 	return f
 }
@@ -75,26 +78,40 @@ func newFixture(t *testing.T) *fixture {
 // shared is newFixture for a test that runs in parallel, under the shared operator.
 func shared(t *testing.T) *fixture {
 	t.Parallel()
-	framework.Must(sharedOperator())(t)
-	return newFixture(t)
+	f := newFixture(t)
+	f.Operator, f.Faults = framework.Must(sharedOperator())(t), sharedInjector
+	return f
 }
 
 // start runs an operator for this test alone.
-func (f *fixture) start(injector *faults.Injector, options vpa.Options) *framework.Operator {
-	ctx := f.Context()
-	if injector != nil && !testing.Verbose() {
-		ctx = klog.NewContext(ctx, klog.Logger{}) // injected faults would fill the log
+func (f *fixture) start() { f.Start(vpa.Loop(defaults)) }
+
+// passSentinels sends objects in another namespace through the watches of namespaces, nodes,
+// workloads and VPAs, and through each queue. What was ahead of them has then been synced.
+func (f *fixture) passSentinels() {
+	f.Helper()
+	s := emptyFixture(f.T)
+	s.Annotate("/api/v1/namespaces/"+s.Namespace, mode, "Initial")
+	s.addNode("only", "10", "100Gi")
+	s.deployment("s")
+	s.statefulSet("s")
+	s.daemonSet("s")
+	served := []string{"Deployment/s Initial *=7200m,72Gi", "StatefulSet/s Initial *=7200m,72Gi", "DaemonSet/s Initial *=7200m,72Gi"}
+	s.expect(served...)
+	s.Delete("vpas")
+	s.expect(served...)
+	for _, workloads := range []string{"deployments", "statefulsets", "daemonsets"} {
+		s.Delete(workloads + "/s")
 	}
-	operator := framework.Must(c.StartOperator(ctx, injector, vpa.Loop(options)))(f)
-	f.Cleanup(func() { framework.Check(f, operator.Stop()) })
-	return operator
+	s.expect()
+	s.removeNode("only")
 }
 
-func (f *fixture) node(name string) string { return f.ns + "-" + name }
+func (f *fixture) node(name string) string { return f.Namespace + "-" + name }
 
 func (f *fixture) addNode(name, cpu, memory string) {
 	f.Helper()
-	framework.Check(f, c.AddNodes(f.Context(), framework.Node{Name: f.node(name), CPU: cpu, Memory: memory, Labels: map[string]string{"pool": f.ns}}))
+	framework.Check(f, c.AddNodes(f.Context(), framework.Node{Name: f.node(name), CPU: cpu, Memory: memory, Labels: map[string]string{"pool": f.Namespace}}))
 }
 
 func (f *fixture) removeNode(name string) {
@@ -106,7 +123,7 @@ func (f *fixture) template(name string) (*metav1.LabelSelector, corev1.PodTempla
 	labels := map[string]string{"app": fmt.Sprintf("%.19s", name)}
 	return &metav1.LabelSelector{MatchLabels: labels}, corev1.PodTemplateSpec{
 		ObjectMeta: metav1.ObjectMeta{Labels: labels},
-		Spec:       corev1.PodSpec{NodeSelector: map[string]string{"pool": f.ns}, Containers: []corev1.Container{{Name: "app", Image: "app"}}},
+		Spec:       corev1.PodSpec{NodeSelector: map[string]string{"pool": f.Namespace}, Containers: []corev1.Container{{Name: "app", Image: "app"}}},
 	}
 }
 
@@ -117,29 +134,29 @@ func (f *fixture) deployment(name string, edits ...func(*appsv1.Deployment)) *ap
 	for _, edit := range edits {
 		edit(d)
 	}
-	return framework.Must(c.Kube.AppsV1().Deployments(f.ns).Create(f.Context(), d, metav1.CreateOptions{}))(f)
+	return framework.Must(c.Kube.AppsV1().Deployments(f.Namespace).Create(f.Context(), d, metav1.CreateOptions{}))(f)
 }
 
 func (f *fixture) statefulSet(name string, owners ...metav1.OwnerReference) {
 	f.Helper()
 	s := &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Name: name, OwnerReferences: owners}}
 	s.Spec.Selector, s.Spec.Template = f.template(name)
-	framework.Must(c.Kube.AppsV1().StatefulSets(f.ns).Create(f.Context(), s, metav1.CreateOptions{}))(f)
+	framework.Must(c.Kube.AppsV1().StatefulSets(f.Namespace).Create(f.Context(), s, metav1.CreateOptions{}))(f)
 }
 
 func (f *fixture) daemonSet(name string) {
 	f.Helper()
 	d := &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Name: name}}
 	d.Spec.Selector, d.Spec.Template = f.template(name)
-	framework.Must(c.Kube.AppsV1().DaemonSets(f.ns).Create(f.Context(), d, metav1.CreateOptions{}))(f)
+	framework.Must(c.Kube.AppsV1().DaemonSets(f.Namespace).Create(f.Context(), d, metav1.CreateOptions{}))(f)
 }
 
 // varnishCluster creates one called cache, and returns the reference that its StatefulSet has.
 func (f *fixture) varnishCluster() metav1.OwnerReference {
 	f.Helper()
-	f.create("varnishclusters", `{apiVersion: caching.ibm.com/v1alpha1, kind: VarnishCluster, metadata: {name: cache},
+	f.Create("varnishclusters", `{apiVersion: caching.ibm.com/v1alpha1, kind: VarnishCluster, metadata: {name: cache},
   spec: {vcl: {configMapName: vcl, entrypointFileName: entrypoint.vcl}, backend: {selector: {app: web}}, service: {port: 80}}}`)
-	vc := framework.Must(c.Zonewise.VarnishV1alpha1().VarnishClusters(f.ns).Get(f.Context(), "cache", metav1.GetOptions{}))(f)
+	vc := framework.Must(c.Zonewise.VarnishV1alpha1().VarnishClusters(f.Namespace).Get(f.Context(), "cache", metav1.GetOptions{}))(f)
 	return metav1.OwnerReference{APIVersion: "caching.ibm.com/v1alpha1", Kind: "VarnishCluster", Name: vc.Name, UID: vc.UID, Controller: new(true)}
 }
 
@@ -158,50 +175,6 @@ func (f *fixture) custom(name, apiVersion, kind, target string, edits ...func(*v
 
 func marked(v *vpav1.VerticalPodAutoscaler) {
 	v.Annotations = map[string]string{"managedBy": "vpa_butler"}
-}
-
-var apiPaths = map[string]string{
-	"deployments": "/apis/apps/v1", "statefulsets": "/apis/apps/v1", "daemonsets": "/apis/apps/v1",
-	"vpas": "/apis/autoscaling.k8s.io/v1", "varnishclusters": "/apis/caching.ibm.com/v1alpha1",
-	"horizontalpodautoscalers": "/apis/autoscaling/v2", "limitranges": "/api/v1",
-	"couchbaseclusters": "/apis/couchbase.zonewise.io/v1alpha1", "services": "/api/v1", "resourcequotas": "/api/v1",
-}
-
-// path turns "deployments/web" into a URL in the fixture's namespace. One that starts with a slash stays.
-func (f *fixture) path(object string) string {
-	resource, _, _ := strings.Cut(object, "/")
-	if resource == "" {
-		return object
-	}
-	return apiPaths[resource] + "/namespaces/" + f.ns + "/" + strings.Replace(object, "vpas", "verticalpodautoscalers", 1)
-}
-
-// create, patch and delete take YAML, and are many times quicker than kubectl.
-func (f *fixture) create(resource, manifest string) {
-	f.Helper()
-	request := c.Kube.Discovery().RESTClient().Post().AbsPath(f.path(resource)).SetHeader("Content-Type", "application/yaml")
-	framework.Check(f, request.Body([]byte(manifest)).Do(f.Context()).Error())
-}
-
-func (f *fixture) patch(object, patch string) {
-	f.Helper()
-	body := framework.Must(yaml.YAMLToJSON([]byte(patch)))(f)
-	framework.Check(f, c.Kube.Discovery().RESTClient().Patch(types.MergePatchType).AbsPath(f.path(object)).Body(body).Do(f.Context()).Error())
-}
-
-func (f *fixture) delete(object string) {
-	f.Helper()
-	framework.Check(f, c.Kube.Discovery().RESTClient().Delete().AbsPath(f.path(object)).Do(f.Context()).Error())
-}
-
-// annotate removes the annotation if value is empty.
-func (f *fixture) annotate(object, key, value string) {
-	f.Helper()
-	quoted := "null"
-	if value != "" {
-		quoted = fmt.Sprintf("%q", value)
-	}
-	f.patch(object, fmt.Sprintf("metadata: {annotations: {%s: %s}}", key, quoted))
 }
 
 func (f *fixture) get(name string) *vpav1.VerticalPodAutoscaler {
@@ -254,30 +227,21 @@ func (f *fixture) expect(want ...string) {
 	})
 }
 
-// expectWarning waits for a Warning Event on an object, given as Kind/name.
-func (f *fixture) expectWarning(object, reason, text string) {
-	f.Helper()
-	framework.Eventually(f, func() error {
-		var seen []string
-		for _, e := range framework.Must(c.Kube.CoreV1().Events(f.ns).List(f.Context(), metav1.ListOptions{}))(f).Items {
-			about := e.InvolvedObject
-			if about.Kind+"/"+about.Name == object && about.UID != "" && e.Type == corev1.EventTypeWarning && e.Reason == reason && strings.Contains(e.Message, text) {
-				return nil
-			}
-			seen = append(seen, e.Reason+": "+e.Message)
-		}
-		return fmt.Errorf("no %s on %s says %q among %q", reason, object, text, seen)
-	})
-}
-
 // writes returns the operator's writes in the namespace, each as "verb name".
-func (f *fixture) writes(injector *faults.Injector) (writes []string) {
-	for _, call := range injector.Writes() {
-		if call.Namespace == f.ns {
-			writes = append(writes, strings.TrimSpace(call.Verb+" "+call.Name))
-		}
+func (f *fixture) writes() (writes []string) {
+	for _, call := range f.Writes() {
+		writes = append(writes, strings.TrimSpace(call.Verb+" "+call.Name))
 	}
 	return writes
+}
+
+// expectWrites lets the operator finish, and checks every write that it has made.
+func (f *fixture) expectWrites(want ...string) {
+	f.Helper()
+	f.AwaitIdle()
+	if got := f.writes(); !slices.Equal(got, want) {
+		f.Errorf("writes were %q, want %q", got, want)
+	}
 }
 
 func (f *fixture) expectUntouched(before *vpav1.VerticalPodAutoscaler) {

@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/zonewise/zonewise/test/framework"
-	"github.com/zonewise/zonewise/test/framework/faults"
 )
 
 func TestCustomVPAReplacesTheServedOne(t *testing.T) {
@@ -27,11 +26,11 @@ func TestCustomVPAReplacesTheServedOne(t *testing.T) {
 		custom := f.custom("mine", target[0], target[1], target[2])
 		f.expect()
 		f.expectUntouched(custom)
-		f.delete("vpas/mine")
+		f.Delete("vpas/mine")
 	}
 	f.custom("mine", "apps/v1", "Deployment", "web")
 	f.expect()
-	f.patch("vpas/mine", "spec: {targetRef: {kind: StatefulSet}}")
+	f.Patch("vpas/mine", "spec: {targetRef: {kind: StatefulSet}}")
 	f.expect(web)
 }
 
@@ -47,8 +46,8 @@ func TestUnmarkedVPAWithTheServedNameIsLeftAlone(t *testing.T) {
 
 	// The name that it got holds its history, so it stays when the usual one falls free.
 	before := f.served()
-	f.delete(webVPA)
-	f.delete("vpas/api-deployment")
+	f.Delete(webVPA)
+	f.Delete("vpas/api-deployment")
 	f.expect(web, "Deployment/api Off *=7200m,72Gi")
 	for name := range before {
 		f.get(name)
@@ -73,7 +72,7 @@ func TestHandEdits(t *testing.T) {
 	f.deployment("web")
 	f.expect(web)
 	uid := f.get("web-deployment").UID
-	f.patch(webVPA, `
+	f.Patch(webVPA, `
 metadata: {labels: {team: shop}, annotations: {note: keep}}
 spec:
   recommenders: [{name: frugal}]
@@ -90,9 +89,9 @@ spec:
 		t.Errorf("the VPA is %+v", got)
 	}
 
-	f.delete(webVPA)
+	f.Delete(webVPA)
 	f.expect(web)
-	f.annotate(webVPA, "managedBy", "")
+	f.Annotate(webVPA, "managedBy", "")
 	mine := f.get("web-deployment")
 	f.addNode("large", "20", "200Gi")
 	f.deployment("witness")
@@ -109,7 +108,7 @@ func TestTakeoverFromVPAButler(t *testing.T) {
 		if owner != "" {
 			owners = fmt.Sprintf("[{apiVersion: apps/v1, kind: Deployment, name: %s, uid: %q}]", workload, owner)
 		}
-		f.create("vpas", fmt.Sprintf(`
+		f.Create("vpas", fmt.Sprintf(`
 apiVersion: autoscaling.k8s.io/v1
 kind: VerticalPodAutoscaler
 metadata: {name: %s, annotations: {managedBy: vpa_butler, cloud.sap/vpa-butler-version: ""}, ownerReferences: %s}
@@ -130,8 +129,7 @@ spec: {targetRef: {apiVersion: apps/v1, kind: Deployment, name: %s}, updatePolic
 	leave("gone-deployment", "gone", "", "")
 	f.deployment(long + "2") // vpa_butler may have had no name left for it
 
-	injector := faults.New(0)
-	f.start(injector, defaults)
+	f.start()
 	want := []string{"Deployment/paused Off *=7200m,72Gi,Off"}
 	for _, name := range []string{"whole", long, long + "2", "uncapped", "bare"} {
 		want = append(want, "Deployment/"+name+" Off *=7200m,72Gi")
@@ -142,8 +140,8 @@ spec: {targetRef: {apiVersion: apps/v1, kind: Deployment, name: %s}, updatePolic
 			t.Errorf("%s has the UID %s, not %s, or the owners %v", before.Name, after.UID, before.UID, after.OwnerReferences)
 		}
 	}
-	framework.Check(t, injector.AwaitQuiet(quiet))
-	writes := slices.Compact(slices.Sorted(slices.Values(f.writes(injector))))
+	f.AwaitIdle()
+	writes := slices.Compact(slices.Sorted(slices.Values(f.writes())))
 	if !slices.Equal(writes, []string{"create", "delete gone-deployment", "delete whole", "patch bare-deployment", "patch uncapped-deployment"}) {
 		t.Errorf("writes were %q", writes)
 	}
@@ -153,21 +151,20 @@ func TestUndecodableVPAStallsNothing(t *testing.T) {
 	f := newFixture(t)
 	bad := func(workload, quantity string) {
 		f.deployment(workload)
-		f.create("vpas", fmt.Sprintf(`{apiVersion: autoscaling.k8s.io/v1, kind: VerticalPodAutoscaler, metadata: {name: %q},
+		f.Create("vpas", fmt.Sprintf(`{apiVersion: autoscaling.k8s.io/v1, kind: VerticalPodAutoscaler, metadata: {name: %q},
   spec: {targetRef: {kind: Deployment, name: %[1]q}, resourcePolicy: {containerPolicies: [{containerName: app, maxAllowed: {cpu: %q}}]}}}`, workload, quantity))
 	}
 	bad("fraction", "1e1.5")
 	bad("endless", "1e-999999999")
 	bad("huge", "1e999999999")
 	f.deployment("1e12345") // only looks like a quantity
-	injector := faults.New(0)
-	f.start(injector, defaults)
+	f.start()
 	framework.Eventually(t, func() error {
 		_, err := f.vpas.Get(t.Context(), "1e12345-deployment", metav1.GetOptions{})
 		return err
 	})
-	framework.Check(t, injector.AwaitQuiet(quiet))
-	if writes := f.writes(injector); len(writes) != 1 {
+	f.AwaitIdle()
+	if writes := f.writes(); len(writes) != 1 {
 		t.Errorf("writes were %q, though the other workloads have custom VPAs", writes)
 	}
 }

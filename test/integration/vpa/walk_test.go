@@ -34,7 +34,7 @@ func (w *walker) toggle(object string, create func()) {
 	if w.exists[object] = !w.exists[object]; w.exists[object] {
 		create()
 	} else {
-		w.delete(object)
+		w.Delete(object)
 	}
 }
 
@@ -48,34 +48,34 @@ func (w *walker) step() {
 		w.toggle("vpas/mine-"+name, func() { w.custom("mine-"+name, "v1", "Deployment", name) })
 	case choice == 2:
 		w.toggle("horizontalpodautoscalers/"+name, func() {
-			w.create("horizontalpodautoscalers", fmt.Sprintf("{metadata: {name: %s}, spec: {scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: %[1]s}, maxReplicas: 5}}", name))
+			w.Create("horizontalpodautoscalers", fmt.Sprintf("{metadata: {name: %s}, spec: {scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: %[1]s}, maxReplicas: 5}}", name))
 		})
 	case choice == 3:
 		w.toggle("limitranges/small", func() {
-			w.create("limitranges", "{metadata: {name: small}, spec: {limits: [{type: Container, max: {cpu: 2}}]}}")
+			w.Create("limitranges", "{metadata: {name: small}, spec: {limits: [{type: Container, max: {cpu: 2}}]}}")
 		})
 	case choice == 4:
-		w.annotate("/api/v1/namespaces/"+w.ns, mode, pick(w.random, "", "Initial", "Recreate"))
+		w.Annotate("/api/v1/namespaces/"+w.Namespace, mode, pick(w.random, "", "Initial", "Recreate"))
 	case choice == 5:
 		w.toggle("daemonsets/"+name, func() { w.daemonSet(name) })
 	case choice == 6:
 		w.toggle("statefulsets/cache-varnish", func() { w.statefulSet("cache-varnish", w.varnishOwner) })
 	case choice == 7:
-		w.annotate("varnishclusters/cache", mode, pick(w.random, "", "Recreate", "typo"))
+		w.Annotate("varnishclusters/cache", mode, pick(w.random, "", "Recreate", "typo"))
 	case choice == 8:
-		w.toggle(runtimeClasses+"/"+w.ns, func() {
-			w.create(runtimeClasses, "{metadata: {name: "+w.ns+"}, handler: kata, overhead: {podFixed: {cpu: 200m}}}")
+		w.toggle(runtimeClasses+"/"+w.Namespace, func() {
+			w.Create(runtimeClasses, "{metadata: {name: "+w.Namespace+"}, handler: kata, overhead: {podFixed: {cpu: 200m}}}")
 		})
 	case choice == 9 || !w.exists[deployment]:
 		w.toggle(deployment, func() { w.deployment(name) })
 	case choice == 10:
-		w.patch(deployment, pick(w.random, "spec: {replicas: 1}", "spec: {replicas: 3}", "spec: {template: {spec: {runtimeClassName: "+w.ns+"}}}",
+		w.Patch(deployment, pick(w.random, "spec: {replicas: 1}", "spec: {replicas: 3}", "spec: {template: {spec: {runtimeClassName: "+w.Namespace+"}}}",
 			"spec: {template: {spec: {containers: [{name: app, image: app}]}}}",
 			"spec: {template: {spec: {containers: [{name: app, image: app}, {name: proxy, image: proxy}]}}}"))
 	default:
 		key, value, _ := strings.Cut(pick(w.random, mode+"=Recreate", mode+"=typo", sizing.AnnotationMainContainer+"=proxy",
 			sizing.AnnotationExcludedContainers+"=app", sizing.AnnotationControlledResources+"=cpu", sizing.AnnotationEnabled+"=false"), "=")
-		w.annotate(deployment, key, pick(w.random, value, ""))
+		w.Annotate(deployment, key, pick(w.random, value, ""))
 	}
 }
 
@@ -94,11 +94,11 @@ func (f *fixture) state() map[string]string {
 // an operator that saw none of it ends. Soaking, it also checks that nothing grows.
 func TestWalkEndsWhereAFreshStartWould(t *testing.T) {
 	seed, soak := faults.Seed(t), faults.SoakTime(t)
-	f, injector := newFixture(t), faults.New(seed)
+	f := newFixture(t)
 	w := &walker{fixture: f, random: rand.New(rand.NewPCG(seed, 1)), exists: map[string]bool{}, varnishOwner: f.varnishCluster()}
-	f.guard(injector)
+	f.guard()
 	f.deployment("web")
-	operator := f.start(injector, defaults)
+	f.start()
 	f.expect(web)
 
 	caches := []string{
@@ -107,19 +107,19 @@ func TestWalkEndsWhereAFreshStartWould(t *testing.T) {
 	}
 	var first faults.Footprint
 	for round, start := 0, time.Now(); round < len(caches) || time.Since(start) < soak; round++ {
-		injector.FailWrites(0.2)
-		injector.Hold(caches[round%len(caches)])
+		f.Faults.FailWrites(0.2)
+		f.Faults.Hold(caches[round%len(caches)])
 		for range 25 {
 			w.step()
 		}
 		if soak > 0 && w.random.IntN(20) == 0 {
-			injector.ExpireWatches()
+			f.Faults.ExpireWatches()
 		}
-		injector.Heal()
+		f.Faults.Heal()
 
 		want := f.plannedAfresh()
 		framework.Eventually(t, func() error {
-			framework.Check(t, injector.AwaitQuiet(quiet/3))
+			f.AwaitIdle()
 			if diff := cmp.Diff(want, f.state()); diff != "" {
 				return fmt.Errorf("round %d ends elsewhere (-fresh +got):\n%s", round, diff)
 			}
@@ -132,7 +132,7 @@ func TestWalkEndsWhereAFreshStartWould(t *testing.T) {
 
 	framework.Eventually(t, func() error {
 		names := slices.Collect(maps.Keys(f.state()))
-		for _, series := range f.series(operator) {
+		for _, series := range f.series() {
 			if !slices.Contains(names, strings.Fields(series)[4]) {
 				return fmt.Errorf("the series %q has no VPA", series)
 			}
@@ -140,8 +140,8 @@ func TestWalkEndsWhereAFreshStartWould(t *testing.T) {
 		return nil
 	})
 	if last := faults.Measure(); soak > 0 {
-		t.Logf("after %d writes, %+v became %+v", len(injector.Writes()), first, last)
-		if last.Goroutines > first.Goroutines+20 || last.Heap > first.HeapAllowedAfter(len(injector.Writes())) {
+		t.Logf("after %d writes, %+v became %+v", len(f.Faults.Writes()), first, last)
+		if last.Goroutines > first.Goroutines+20 || last.Heap > first.HeapAllowedAfter(len(f.Faults.Writes())) {
 			t.Error("goroutines or memory grew")
 		}
 	}
@@ -150,9 +150,9 @@ func TestWalkEndsWhereAFreshStartWould(t *testing.T) {
 // plannedAfresh is the state that an operator with no history would write, read without any cache.
 func (f *fixture) plannedAfresh() map[string]string {
 	state := map[string]string{}
-	survey := framework.Must(vpa.NewSurvey(f.Context(), c.Config, c.Kube, f.ns, ""))(f)
+	survey := framework.Must(vpa.NewSurvey(f.Context(), c.Config, c.Kube, f.Namespace, ""))(f)
 	var nodes []*corev1.Node
-	for _, node := range framework.Must(c.Kube.CoreV1().Nodes().List(f.Context(), metav1.ListOptions{LabelSelector: "pool=" + f.ns}))(f).Items {
+	for _, node := range framework.Must(c.Kube.CoreV1().Nodes().List(f.Context(), metav1.ListOptions{LabelSelector: "pool=" + f.Namespace}))(f).Items {
 		nodes = append(nodes, &node)
 	}
 	for _, in := range survey.Inputs(nodes) {
