@@ -3,7 +3,9 @@ package operator
 
 import (
 	"context"
+	"fmt"
 	"net/http"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -51,9 +53,8 @@ func TestVersion(t *testing.T) {
 func TestAliveButNotReadyWithoutItsAPIServer(t *testing.T) {
 	f := c.NewFixture(t)
 	nowhere := filepath.Join(t.TempDir(), "kubeconfig")
-	f.Kubectl("--kubeconfig", nowhere, "config", "set-cluster", "none", "--server=https://"+framework.Must(framework.FreeAddresses(1))(t)[0])
-	f.Kubectl("--kubeconfig", nowhere, "config", "set-context", "none", "--cluster=none")
-	f.Kubectl("--kubeconfig", nowhere, "config", "use-context", "none")
+	const config = "{current-context: none, contexts: [{name: none, context: {cluster: none}}], clusters: [{name: none, cluster: {server: 'https://%s'}}]}"
+	framework.Check(t, os.WriteFile(nowhere, fmt.Appendf([]byte("---\n"), config, framework.Must(framework.FreeAddresses(1))(t)[0]), 0o600))
 	for _, elect := range []string{"true", "false"} {
 		r := f.StartReplica("--kubeconfig="+nowhere, "--leader-elect="+elect)
 		r.AwaitPage(r.HealthURL+"/healthz", http.StatusOK)
