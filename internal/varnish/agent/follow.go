@@ -161,7 +161,7 @@ func (a *agent) load(ctx context.Context, next *loaded, rendered *vcl.Rendered, 
 
 	// Pods have come and gone during the compile.
 	if s, _ := a.inputs.snapshot(); s != nil {
-		view = s.view
+		view = next.firstView(view, s.view)
 	}
 	if v.running {
 		if err := a.prepare(ctx, next, view); err != nil {

@@ -52,6 +52,15 @@ func (l *loaded) reachesNoBackend(view vcl.View) bool {
 		!slices.ContainsFunc(view.Backends, func(b backends.Backend) bool { return b.Serving && declared[b.Endpoint] })
 }
 
+// firstView picks the view that a VCL is first marked by. If all its backends were replaced while
+// it compiled, the latest one would mark them all sick, so they serve until the next compile.
+func (l *loaded) firstView(rendered, latest vcl.View) vcl.View {
+	if l.reachesNoBackend(latest) {
+		return rendered
+	}
+	return latest
+}
+
 // wantedMarks returns the marks other than auto that should follow the known ones.
 func (l *loaded) wantedMarks(view vcl.View, known map[string]admin.Health) map[string]admin.Health {
 	// While all their successors await a compile, the outgoing pods are better than a 503.
