@@ -72,7 +72,7 @@ func (s *site) prepareVarnish(node string) *varnishPod {
 		if v.Process != nil {
 			v.Kill()
 			if t.Failed() {
-				t.Logf("%s's varnishd said:\n%s", v.name, v.Varnishd.Output())
+				t.Logf("%s's varnishd said:\n%s", v.name, v.Output())
 			}
 		}
 	})
