@@ -97,6 +97,9 @@ func rewrite(file string, ours comments) (*apiextensionsv1.CustomResourceDefinit
 	}
 	for _, version := range crd.Spec.Versions {
 		finish(version.Schema.OpenAPIV3Schema, ours)
+		if err := exemptStoredValues(version.Schema.OpenAPIV3Schema); err != nil {
+			return nil, err
+		}
 	}
 
 	compact, err := json.Marshal(struct {

@@ -53,8 +53,8 @@ spec:
           metadata:
             type: object
           spec:
-            description: Spec is the cluster that you want. The operator never changes
-              it.
+            description: Spec is the cluster that you want, and is required. The operator
+              never changes it.
             properties:
               affinity:
                 description: |-
@@ -804,11 +804,6 @@ spec:
                     maximum: 2147483647
                     minimum: -2147483648
                     x-kubernetes-int-or-string: true
-                    x-kubernetes-validations:
-                    - message: must be a number from 1 to 65535, without quotes, or
-                        a container port's name
-                      rule: 'type(self) == int ? self >= 1 && self <= 65535 : self.size()
-                        <= 15 && self.matches(''^[-a-z0-9]*[a-z][-a-z0-9]*$'')'
                   selector:
                     additionalProperties:
                       description: LabelValue is the value of a label.
@@ -821,7 +816,9 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: every key must be a valid label key
-                      rule: self.all(k, !format.qualifiedName().validate(k).hasValue())
+                      optionalOldSelf: true
+                      rule: oldSelf.hasValue() && (self == oldSelf.value() || self
+                        != self) || (self.all(k, !format.qualifiedName().validate(k).hasValue()))
                   zoneBalancing:
                     description: ZoneBalancing weights the backends by zone.
                     properties:
@@ -872,11 +869,21 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: type thresholds needs at least one entry in thresholds
-                      rule: '!has(self.type) || self.type != ''thresholds'' || (has(self.thresholds)
-                        && self.thresholds.size() > 0)'
+                      optionalOldSelf: true
+                      rule: oldSelf.hasValue() && (self == oldSelf.value() || self
+                        != self) || (!has(self.type) || self.type != 'thresholds'
+                        || (has(self.thresholds) && self.thresholds.size() > 0))
                 required:
                 - selector
                 type: object
+                x-kubernetes-validations:
+                - fieldPath: .port
+                  message: must be a number from 1 to 65535, without quotes, or a
+                    container port's name
+                  optionalOldSelf: true
+                  rule: 'oldSelf.hasValue() && (self == oldSelf.value() || self !=
+                    self) || (!has(self.port) || (type(self.port) == int ? self.port
+                    >= 1 && self.port <= 65535 : self.port.size() <= 15 && self.port.matches(''^[-a-z0-9]*[a-z][-a-z0-9]*$'')))'
               logFormat:
                 description: LogFormat is how the agent logs. The default is json.
                 enum:
@@ -1042,7 +1049,9 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: set minAvailable or maxUnavailable, not both
-                  rule: '!(has(self.minAvailable) && has(self.maxUnavailable))'
+                  optionalOldSelf: true
+                  rule: oldSelf.hasValue() && (self == oldSelf.value() || self !=
+                    self) || (!(has(self.minAvailable) && has(self.maxUnavailable)))
               priorityClassName:
                 description: PriorityClassName is the Varnish pods' priority class.
                 type: string
@@ -1121,9 +1130,11 @@ spec:
                 x-kubernetes-validations:
                 - message: port, metricsPort (9131 by default) and the agent's port
                     8235 must all differ
-                  rule: 'self.port != 8235 && self.port != (has(self.metricsPort)
+                  optionalOldSelf: true
+                  rule: 'oldSelf.hasValue() && (self == oldSelf.value() || self !=
+                    self) || (self.port != 8235 && self.port != (has(self.metricsPort)
                     && self.metricsPort != 0 ? self.metricsPort : 9131) && (!has(self.metricsPort)
-                    || self.metricsPort != 8235)'
+                    || self.metricsPort != 8235))'
               tolerations:
                 description: Tolerations are the Varnish pods' tolerations.
                 items:
@@ -1323,9 +1334,13 @@ spec:
                     type: array
                     x-kubernetes-validations:
                     - message: the operator sets -b, -f, -F, -n and -S itself
-                      rule: '!self.exists(a, a.matches(''^ *-[bfFnS]''))'
+                      optionalOldSelf: true
+                      rule: oldSelf.hasValue() && (self == oldSelf.value() || self
+                        != self) || (!self.exists(a, a.matches('^ *-[bfFnS]')))
                     - message: must start with a flag, such as -p
-                      rule: self.size() == 0 || self[0].matches('^ *-')
+                      optionalOldSelf: true
+                      rule: oldSelf.hasValue() && (self == oldSelf.value() || self
+                        != self) || (self.size() == 0 || self[0].matches('^ *-'))
                   controller:
                     description: Controller configures the agent's container.
                     properties:
@@ -4512,7 +4527,7 @@ spec:
                 type: integer
               conditions:
                 description: Conditions are Ready, Reconciled, VCLCurrent, BackendsFound,
-                  PodsUpdated and Monitored.
+                  PodsUpdated, PodsIsolated and Monitored.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -4618,13 +4633,17 @@ spec:
                 - balanced
                 type: string
             type: object
-        required:
-        - spec
         type: object
         x-kubernetes-validations:
         - message: 'metadata.name also names a Service: use at most 40 lower-case
             letters, digits and dashes, starting with a letter'
-          rule: self.metadata.name.size() <= 40 && self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
+          optionalOldSelf: true
+          rule: oldSelf.hasValue() || self.metadata.name.size() <= 40 && self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
+        - fieldPath: .spec
+          message: spec is required
+          optionalOldSelf: true
+          reason: FieldValueRequired
+          rule: has(self.spec) || oldSelf.hasValue() && !has(oldSelf.value().spec)
     served: true
     storage: true
     subresources:

@@ -58,8 +58,8 @@ spec:
           metadata:
             type: object
           spec:
-            description: Spec is the cluster that you want. The operator never changes
-              it.
+            description: Spec is the cluster that you want, and is required. The operator
+              never changes it.
             properties:
               antiAffinity:
                 description: |-
@@ -80,10 +80,6 @@ spec:
                       memory on each pod that runs it.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?[0-9]{1,2}))?$
                     x-kubernetes-int-or-string: true
-                    x-kubernetes-validations:
-                    - message: must be at least 1Gi; a number without a unit counts
-                        bytes
-                      rule: '!quantity(string(self)).isLessThan(quantity(''1Gi''))'
                   autoFailoverMaxCount:
                     description: |-
                       AutoFailoverMaxCount is how many members Couchbase may fail over between two rebalances.
@@ -103,8 +99,9 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must be a duration from 5s to 1h, such as 120s or 2m
-                      rule: self.matches('^([0-9]{1,4}[hms]){1,3}$') && duration(self)
-                        >= duration('5s') && duration(self) <= duration('1h')
+                      optionalOldSelf: true
+                      rule: oldSelf.hasValue() && (self == oldSelf.value()) || (self.matches('^([0-9]{1,4}[hms]){1,3}$')
+                        && duration(self) >= duration('5s') && duration(self) <= duration('1h'))
                   autoFailoverTimeout:
                     default: 120s
                     description: AutoFailoverTimeout is how long a member is down
@@ -112,8 +109,9 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must be a duration from 5s to 1h, such as 120s or 2m
-                      rule: self.matches('^([0-9]{1,4}[hms]){1,3}$') && duration(self)
-                        >= duration('5s') && duration(self) <= duration('1h')
+                      optionalOldSelf: true
+                      rule: oldSelf.hasValue() && (self == oldSelf.value()) || (self.matches('^([0-9]{1,4}[hms]){1,3}$')
+                        && duration(self) >= duration('5s') && duration(self) <= duration('1h'))
                   clusterName:
                     description: ClusterName is the name that Couchbase's console
                       shows. The default is the resource's name.
@@ -128,10 +126,6 @@ spec:
                       on each pod that runs it.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?[0-9]{1,2}))?$
                     x-kubernetes-int-or-string: true
-                    x-kubernetes-validations:
-                    - message: must be at least 256Mi; a number without a unit counts
-                        bytes
-                      rule: '!quantity(string(self)).isLessThan(quantity(''256Mi''))'
                   eventingServiceMemoryQuota:
                     anyOf:
                     - type: integer
@@ -141,10 +135,6 @@ spec:
                       memory on each pod that runs it.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?[0-9]{1,2}))?$
                     x-kubernetes-int-or-string: true
-                    x-kubernetes-validations:
-                    - message: must be at least 256Mi; a number without a unit counts
-                        bytes
-                      rule: '!quantity(string(self)).isLessThan(quantity(''256Mi''))'
                   indexServiceMemoryQuota:
                     anyOf:
                     - type: integer
@@ -154,10 +144,6 @@ spec:
                       on each pod that runs it.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?[0-9]{1,2}))?$
                     x-kubernetes-int-or-string: true
-                    x-kubernetes-validations:
-                    - message: must be at least 256Mi; a number without a unit counts
-                        bytes
-                      rule: '!quantity(string(self)).isLessThan(quantity(''256Mi''))'
                   indexer:
                     default: {}
                     description: Indexer configures the index service.
@@ -192,11 +178,37 @@ spec:
                       memory on each pod that runs it.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?[0-9]{1,2}))?$
                     x-kubernetes-int-or-string: true
-                    x-kubernetes-validations:
-                    - message: must be at least 256Mi; a number without a unit counts
-                        bytes
-                      rule: '!quantity(string(self)).isLessThan(quantity(''256Mi''))'
                 type: object
+                x-kubernetes-validations:
+                - fieldPath: .dataServiceMemoryQuota
+                  message: must be at least 256Mi; a number without a unit counts
+                    bytes
+                  optionalOldSelf: true
+                  rule: oldSelf.hasValue() && (self == oldSelf.value() || self !=
+                    self) || (!has(self.dataServiceMemoryQuota) || !quantity(string(self.dataServiceMemoryQuota)).isLessThan(quantity('256Mi')))
+                - fieldPath: .indexServiceMemoryQuota
+                  message: must be at least 256Mi; a number without a unit counts
+                    bytes
+                  optionalOldSelf: true
+                  rule: oldSelf.hasValue() && (self == oldSelf.value() || self !=
+                    self) || (!has(self.indexServiceMemoryQuota) || !quantity(string(self.indexServiceMemoryQuota)).isLessThan(quantity('256Mi')))
+                - fieldPath: .searchServiceMemoryQuota
+                  message: must be at least 256Mi; a number without a unit counts
+                    bytes
+                  optionalOldSelf: true
+                  rule: oldSelf.hasValue() && (self == oldSelf.value() || self !=
+                    self) || (!has(self.searchServiceMemoryQuota) || !quantity(string(self.searchServiceMemoryQuota)).isLessThan(quantity('256Mi')))
+                - fieldPath: .eventingServiceMemoryQuota
+                  message: must be at least 256Mi; a number without a unit counts
+                    bytes
+                  optionalOldSelf: true
+                  rule: oldSelf.hasValue() && (self == oldSelf.value() || self !=
+                    self) || (!has(self.eventingServiceMemoryQuota) || !quantity(string(self.eventingServiceMemoryQuota)).isLessThan(quantity('256Mi')))
+                - fieldPath: .analyticsServiceMemoryQuota
+                  message: must be at least 1Gi; a number without a unit counts bytes
+                  optionalOldSelf: true
+                  rule: oldSelf.hasValue() && (self == oldSelf.value() || self !=
+                    self) || (!has(self.analyticsServiceMemoryQuota) || !quantity(string(self.analyticsServiceMemoryQuota)).isLessThan(quantity('1Gi')))
               deletionPolicy:
                 default: Retain
                 description: |-
@@ -215,7 +227,8 @@ spec:
                 type: string
                 x-kubernetes-validations:
                 - message: must be an image name without spaces
-                  rule: self.matches('^\\S+$')
+                  optionalOldSelf: true
+                  rule: oldSelf.hasValue() && (self == oldSelf.value()) || (self.matches('^\\S+$'))
               paused:
                 description: Paused stops the operator from changing anything. Pods
                   keep running and status stays current.
@@ -1711,9 +1724,13 @@ spec:
                 x-kubernetes-list-type: map
                 x-kubernetes-validations:
                 - message: at least one class must run the data service
-                  rule: self.exists(s, 'data' in s.services)
+                  optionalOldSelf: true
+                  rule: oldSelf.hasValue() && (self == oldSelf.value() || self !=
+                    self) || (self.exists(s, 'data' in s.services))
                 - message: a cluster has at most 500 members
-                  rule: self.map(s, s.size).sum() <= 500
+                  optionalOldSelf: true
+                  rule: oldSelf.hasValue() && (self == oldSelf.value() || self !=
+                    self) || (self.map(s, s.size).sum() <= 500)
               volumeClaimTemplates:
                 description: |-
                   VolumeClaimTemplates are the claims that the classes' volumeMounts name. Changing the spec
@@ -1899,7 +1916,9 @@ spec:
                 type: array
                 x-kubernetes-validations:
                 - message: names must be unique
-                  rule: self.all(a, self.exists_one(b, a.metadata.name == b.metadata.name))
+                  optionalOldSelf: true
+                  rule: oldSelf.hasValue() && (self == oldSelf.value() || self !=
+                    self) || (self.all(a, self.exists_one(b, a.metadata.name == b.metadata.name)))
               zoneLabel:
                 description: |-
                   ZoneLabel is the node label whose value is the server group, such as a rack label. The
@@ -1909,7 +1928,8 @@ spec:
                 type: string
                 x-kubernetes-validations:
                 - message: must be a label key
-                  rule: '!format.qualifiedName().validate(self).hasValue()'
+                  optionalOldSelf: true
+                  rule: oldSelf.hasValue() && (self == oldSelf.value()) || (!format.qualifiedName().validate(self).hasValue())
             required:
             - servers
             type: object
@@ -1923,30 +1943,37 @@ spec:
             - fieldPath: .servers
               message: once any class has serverGroups, every class needs its own
                 or spec.serverGroups
-              rule: self.?serverGroups.orValue([]).size() > 0 || self.servers.all(s,
+              optionalOldSelf: true
+              rule: oldSelf.hasValue() && (self == oldSelf.value() || self != self)
+                || (self.?serverGroups.orValue([]).size() > 0 || self.servers.all(s,
                 s.?serverGroups.orValue([]).size() > 0) || self.servers.all(s, s.?serverGroups.orValue([]).size()
-                == 0)
+                == 0))
             - fieldPath: .servers
               message: 'server groups are immutable: they cannot be turned on or off
                 for an existing cluster'
-              rule: self.?serverGroups.orValue([]).size() > 0 || self.servers.exists(s,
-                s.?serverGroups.orValue([]).size() > 0) == oldSelf.servers.exists(s,
-                s.?serverGroups.orValue([]).size() > 0)
+              rule: self.?serverGroups.orValue([]).size() > 0 || !has(self.servers)
+                || !has(oldSelf.servers) || self.servers.exists(s, s.?serverGroups.orValue([]).size()
+                > 0) == oldSelf.servers.exists(s, s.?serverGroups.orValue([]).size()
+                > 0)
             - fieldPath: .zoneLabel
               message: zoneLabel is immutable
               rule: 'has(self.zoneLabel) ? has(oldSelf.zoneLabel) && self.zoneLabel
                 == oldSelf.zoneLabel : !has(oldSelf.zoneLabel)'
             - fieldPath: .servers
               message: volumeMounts must name entries of spec.volumeClaimTemplates
-              rule: self.servers.all(s, !has(s.volumeMounts) || [s.volumeMounts.default,
+              optionalOldSelf: true
+              rule: oldSelf.hasValue() && (self == oldSelf.value() || self != self)
+                || (self.servers.all(s, !has(s.volumeMounts) || [s.volumeMounts.default,
                 s.volumeMounts.?data.orValue(s.volumeMounts.default), s.volumeMounts.?index.orValue(s.volumeMounts.default)].all(n,
                 has(self.volumeClaimTemplates) && self.volumeClaimTemplates.exists(t,
-                t.metadata.name == n)))
+                t.metadata.name == n))))
             - fieldPath: .servers
               message: volumeMounts.analytics must name entries of spec.volumeClaimTemplates
-              rule: self.servers.all(s, !has(s.volumeMounts) || !has(s.volumeMounts.analytics)
+              optionalOldSelf: true
+              rule: oldSelf.hasValue() && (self == oldSelf.value() || self != self)
+                || (self.servers.all(s, !has(s.volumeMounts) || !has(s.volumeMounts.analytics)
                 || s.volumeMounts.analytics.all(n, has(self.volumeClaimTemplates)
-                && self.volumeClaimTemplates.exists(t, t.metadata.name == n)))
+                && self.volumeClaimTemplates.exists(t, t.metadata.name == n))))
           status:
             description: Status is the cluster as the operator last saw it.
             properties:
@@ -2220,13 +2247,17 @@ spec:
                   1/1".
                 type: string
             type: object
-        required:
-        - spec
         type: object
         x-kubernetes-validations:
         - message: 'metadata.name also names a Service: use at most 52 lower-case
             letters, digits and dashes, starting with a letter'
-          rule: self.metadata.name.size() <= 52 && self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
+          optionalOldSelf: true
+          rule: oldSelf.hasValue() || self.metadata.name.size() <= 52 && self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
+        - fieldPath: .spec
+          message: spec is required
+          optionalOldSelf: true
+          reason: FieldValueRequired
+          rule: has(self.spec) || oldSelf.hasValue() && !has(oldSelf.value().spec)
     served: true
     storage: true
     subresources:

@@ -12,22 +12,26 @@ spec:
         apiVersions: [v1alpha1]
         resources: [varnishclusters]
         operations: [CREATE, UPDATE]
+  # Whatever a stored spec holds, its finalizers and other metadata can be changed.
+  matchConditions:
+    - name: spec-changes
+      expression: "oldObject == null || object.?spec != oldObject.?spec"
   variables:
     - name: before
-      expression: "oldObject == null ? [] : oldObject.spec.backend.?namespaces.orValue([])"
+      expression: "oldObject == null ? [] : oldObject.?spec.?backend.?namespaces.orValue([])"
     - name: added
-      expression: "object.spec.backend.?namespaces.orValue([]).filter(n, n != request.namespace && !(n in variables.before))"
+      expression: "object.?spec.?backend.?namespaces.orValue([]).filter(n, n != request.namespace && !(n in variables.before))"
     - name: pods
       expression: "authorizer.group('').resource('pods')"
     - name: unchecked
       expression: "variables.added.size() == 0 || variables.pods.check('list').allowed() ? [] : variables.added"
     - name: monitor
       expression: >-
-        (oldObject == null ? [object] : [object, oldObject]).map(o, o.spec.?monitoring.?prometheusServiceMonitor.?enabled.orValue(false)
+        (oldObject == null ? [object] : [object, oldObject]).map(o, o.?spec.?monitoring.?prometheusServiceMonitor.?enabled.orValue(false)
           ? o.spec.monitoring.prometheusServiceMonitor.?namespace.orValue('') : '')
     - name: dashboard
       expression: >-
-        (oldObject == null ? [object] : [object, oldObject]).map(o, o.spec.?monitoring.?grafanaDashboard.?enabled.orValue(false)
+        (oldObject == null ? [object] : [object, oldObject]).map(o, o.?spec.?monitoring.?grafanaDashboard.?enabled.orValue(false)
           ? o.spec.monitoring.grafanaDashboard.?namespace.orValue('') : '')
   validations:
     # One expression can afford only two authorization checks, so each namespace has its own.

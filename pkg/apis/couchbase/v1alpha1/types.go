@@ -21,12 +21,14 @@ import (
 // +kubebuilder:printcolumn:name="Rebalance",type=integer,JSONPath=.status.rebalance.progress,priority=1
 // +kubebuilder:printcolumn:name="Image",type=string,JSONPath=.spec.image,priority=1
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=.metadata.creationTimestamp
-// +kubebuilder:validation:XValidation:rule="self.metadata.name.size() <= 52 && self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')",message="metadata.name also names a Service: use at most 52 lower-case letters, digits and dashes, starting with a letter"
+// +kubebuilder:validation:XValidation:optionalOldSelf=true,rule="oldSelf.hasValue() || self.metadata.name.size() <= 52 && self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')",message="metadata.name also names a Service: use at most 52 lower-case letters, digits and dashes, starting with a letter"
+// +kubebuilder:validation:XValidation:optionalOldSelf=true,rule="has(self.spec) || oldSelf.hasValue() && !has(oldSelf.value().spec)",fieldPath=".spec",reason=FieldValueRequired,message="spec is required"
 type CouchbaseCluster struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// Spec is the cluster that you want. The operator never changes it.
+	// Spec is the cluster that you want, and is required. The operator never changes it.
+	// +optional
 	Spec CouchbaseClusterSpec `json:"spec"`
 	// Status is the cluster as the operator last saw it.
 	// +optional
@@ -48,7 +50,7 @@ type CouchbaseClusterList struct {
 //
 // +kubebuilder:validation:XValidation:rule="has(self.serverGroups) && has(oldSelf.serverGroups) ? self.serverGroups == oldSelf.serverGroups : self.?serverGroups.orValue([]).size() + oldSelf.?serverGroups.orValue([]).size() == 0",fieldPath=".serverGroups",message="server groups are immutable: to move, add a class with other groups and remove the old class"
 // +kubebuilder:validation:XValidation:rule="self.?serverGroups.orValue([]).size() > 0 || self.servers.all(s, s.?serverGroups.orValue([]).size() > 0) || self.servers.all(s, s.?serverGroups.orValue([]).size() == 0)",fieldPath=".servers",message="once any class has serverGroups, every class needs its own or spec.serverGroups"
-// +kubebuilder:validation:XValidation:rule="self.?serverGroups.orValue([]).size() > 0 || self.servers.exists(s, s.?serverGroups.orValue([]).size() > 0) == oldSelf.servers.exists(s, s.?serverGroups.orValue([]).size() > 0)",fieldPath=".servers",message="server groups are immutable: they cannot be turned on or off for an existing cluster"
+// +kubebuilder:validation:XValidation:rule="self.?serverGroups.orValue([]).size() > 0 || !has(self.servers) || !has(oldSelf.servers) || self.servers.exists(s, s.?serverGroups.orValue([]).size() > 0) == oldSelf.servers.exists(s, s.?serverGroups.orValue([]).size() > 0)",fieldPath=".servers",message="server groups are immutable: they cannot be turned on or off for an existing cluster"
 // +kubebuilder:validation:XValidation:rule="has(self.zoneLabel) ? has(oldSelf.zoneLabel) && self.zoneLabel == oldSelf.zoneLabel : !has(oldSelf.zoneLabel)",fieldPath=".zoneLabel",message="zoneLabel is immutable"
 // +kubebuilder:validation:XValidation:rule="self.servers.all(s, !has(s.volumeMounts) || [s.volumeMounts.default, s.volumeMounts.?data.orValue(s.volumeMounts.default), s.volumeMounts.?index.orValue(s.volumeMounts.default)].all(n, has(self.volumeClaimTemplates) && self.volumeClaimTemplates.exists(t, t.metadata.name == n)))",fieldPath=".servers",message="volumeMounts must name entries of spec.volumeClaimTemplates"
 // +kubebuilder:validation:XValidation:rule="self.servers.all(s, !has(s.volumeMounts) || !has(s.volumeMounts.analytics) || s.volumeMounts.analytics.all(n, has(self.volumeClaimTemplates) && self.volumeClaimTemplates.exists(t, t.metadata.name == n)))",fieldPath=".servers",message="volumeMounts.analytics must name entries of spec.volumeClaimTemplates"
@@ -128,29 +130,30 @@ type Security struct {
 
 // ClusterSettings are Couchbase's cluster-wide settings. Changing them restarts nothing.
 // Quotas are sent in whole MiB, rounded down.
+//
+// +kubebuilder:validation:XValidation:rule="!has(self.dataServiceMemoryQuota) || !quantity(string(self.dataServiceMemoryQuota)).isLessThan(quantity('256Mi'))",fieldPath=".dataServiceMemoryQuota",message="must be at least 256Mi; a number without a unit counts bytes"
+// +kubebuilder:validation:XValidation:rule="!has(self.indexServiceMemoryQuota) || !quantity(string(self.indexServiceMemoryQuota)).isLessThan(quantity('256Mi'))",fieldPath=".indexServiceMemoryQuota",message="must be at least 256Mi; a number without a unit counts bytes"
+// +kubebuilder:validation:XValidation:rule="!has(self.searchServiceMemoryQuota) || !quantity(string(self.searchServiceMemoryQuota)).isLessThan(quantity('256Mi'))",fieldPath=".searchServiceMemoryQuota",message="must be at least 256Mi; a number without a unit counts bytes"
+// +kubebuilder:validation:XValidation:rule="!has(self.eventingServiceMemoryQuota) || !quantity(string(self.eventingServiceMemoryQuota)).isLessThan(quantity('256Mi'))",fieldPath=".eventingServiceMemoryQuota",message="must be at least 256Mi; a number without a unit counts bytes"
+// +kubebuilder:validation:XValidation:rule="!has(self.analyticsServiceMemoryQuota) || !quantity(string(self.analyticsServiceMemoryQuota)).isLessThan(quantity('1Gi'))",fieldPath=".analyticsServiceMemoryQuota",message="must be at least 1Gi; a number without a unit counts bytes"
 type ClusterSettings struct {
 	// ClusterName is the name that Couchbase's console shows. The default is the resource's name.
 	// +kubebuilder:validation:MaxLength=256
 	ClusterName string `json:"clusterName,omitempty"`
 	// DataServiceMemoryQuota is the data service's memory on each pod that runs it.
 	// +kubebuilder:default="256Mi"
-	// +kubebuilder:validation:XValidation:rule="!quantity(string(self)).isLessThan(quantity('256Mi'))",message="must be at least 256Mi; a number without a unit counts bytes"
 	DataServiceMemoryQuota *resource.Quantity `json:"dataServiceMemoryQuota,omitempty"`
 	// IndexServiceMemoryQuota is the index service's memory on each pod that runs it.
 	// +kubebuilder:default="256Mi"
-	// +kubebuilder:validation:XValidation:rule="!quantity(string(self)).isLessThan(quantity('256Mi'))",message="must be at least 256Mi; a number without a unit counts bytes"
 	IndexServiceMemoryQuota *resource.Quantity `json:"indexServiceMemoryQuota,omitempty"`
 	// SearchServiceMemoryQuota is the search service's memory on each pod that runs it.
 	// +kubebuilder:default="256Mi"
-	// +kubebuilder:validation:XValidation:rule="!quantity(string(self)).isLessThan(quantity('256Mi'))",message="must be at least 256Mi; a number without a unit counts bytes"
 	SearchServiceMemoryQuota *resource.Quantity `json:"searchServiceMemoryQuota,omitempty"`
 	// EventingServiceMemoryQuota is the eventing service's memory on each pod that runs it.
 	// +kubebuilder:default="256Mi"
-	// +kubebuilder:validation:XValidation:rule="!quantity(string(self)).isLessThan(quantity('256Mi'))",message="must be at least 256Mi; a number without a unit counts bytes"
 	EventingServiceMemoryQuota *resource.Quantity `json:"eventingServiceMemoryQuota,omitempty"`
 	// AnalyticsServiceMemoryQuota is the analytics service's memory on each pod that runs it.
 	// +kubebuilder:default="1Gi"
-	// +kubebuilder:validation:XValidation:rule="!quantity(string(self)).isLessThan(quantity('1Gi'))",message="must be at least 1Gi; a number without a unit counts bytes"
 	AnalyticsServiceMemoryQuota *resource.Quantity `json:"analyticsServiceMemoryQuota,omitempty"`
 	// QueryServiceMemoryQuota is the query service's memory on each pod that runs it. Servers
 	// before 7.6 have no such setting.

@@ -23,12 +23,14 @@ import (
 // +kubebuilder:printcolumn:name="Balancing",type=string,JSONPath=.status.zoneBalancing
 // +kubebuilder:printcolumn:name="Status",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=.metadata.creationTimestamp
-// +kubebuilder:validation:XValidation:rule="self.metadata.name.size() <= 40 && self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')",message="metadata.name also names a Service: use at most 40 lower-case letters, digits and dashes, starting with a letter"
+// +kubebuilder:validation:XValidation:optionalOldSelf=true,rule="oldSelf.hasValue() || self.metadata.name.size() <= 40 && self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')",message="metadata.name also names a Service: use at most 40 lower-case letters, digits and dashes, starting with a letter"
+// +kubebuilder:validation:XValidation:optionalOldSelf=true,rule="has(self.spec) || oldSelf.hasValue() && !has(oldSelf.value().spec)",fieldPath=".spec",reason=FieldValueRequired,message="spec is required"
 type VarnishCluster struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// Spec is the cluster that you want. The operator never changes it.
+	// Spec is the cluster that you want, and is required. The operator never changes it.
+	// +optional
 	Spec VarnishClusterSpec `json:"spec"`
 	// Status is the cluster as the operator last saw it.
 	// +optional
@@ -111,6 +113,8 @@ type VCL struct {
 }
 
 // Backend selects the pods behind the cache.
+//
+// +kubebuilder:validation:XValidation:rule="!has(self.port) || (type(self.port) == int ? self.port >= 1 && self.port <= 65535 : self.port.size() <= 15 && self.port.matches('^[-a-z0-9]*[a-z][-a-z0-9]*$'))",fieldPath=".port",message="must be a number from 1 to 65535, without quotes, or a container port's name"
 type Backend struct {
 	// Selector matches the backend pods' labels. An empty selector matches every pod.
 	// +kubebuilder:validation:MaxProperties=64
@@ -118,7 +122,6 @@ type Backend struct {
 	Selector map[string]LabelValue `json:"selector"`
 	// Port is the number or name of the backends' container port. Without it, the port that
 	// the pods declare is used, and status says so if that is ambiguous.
-	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 1 && self <= 65535 : self.size() <= 15 && self.matches('^[-a-z0-9]*[a-z][-a-z0-9]*$')",message="must be a number from 1 to 65535, without quotes, or a container port's name"
 	Port *intstr.IntOrString `json:"port,omitempty"`
 	// Namespaces lists where to look for backends, instead of the cluster's own namespace.
 	// Whoever adds a namespace must be allowed to list its pods.
