@@ -1,0 +1,55 @@
+package resilience
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/zonewise/zonewise/test/framework"
+	"github.com/zonewise/zonewise/test/integration/blackbox"
+)
+
+func TestHangingWebhookHoldsUpOnlyItsNamespace(t *testing.T) {
+	// More than any loop has workers.
+	const objects = 48
+	for _, test := range []struct {
+		loop, resource string
+		manifest       func(name string) string
+		served         string
+	}{
+		{"varnish", "services", blackbox.VarnishCluster, "Service/other"},
+		{"servergroups", "services", blackbox.CouchbaseCluster, "Service/other"},
+		{"vpa", "verticalpodautoscalers", blackbox.Deployment, blackbox.ServedVPA("other")},
+	} {
+		t.Run(test.loop, func(t *testing.T) {
+			slow, other := blackbox.NewTenant(t, c), blackbox.NewTenant(t, c)
+			var began, ended atomic.Int32
+			refuseWrites(slow, test.resource, func(ctx context.Context) {
+				began.Add(1)
+				<-ctx.Done()
+				ended.Add(1)
+			})
+			blackbox.AwaitLeaders(t, blackbox.Loops, startOperator(t, kubeconfig))
+			for i := range objects {
+				slow.Create(test.manifest(fmt.Sprint("slow-", i)))
+			}
+			framework.Eventually(t, func() error {
+				if began.Load() == 0 {
+					return errors.New("no call hangs in the webhook")
+				}
+				return nil
+			})
+
+			start := time.Now()
+			other.Create(test.manifest("other"))
+			other.Await(test.served)
+			t.Logf("the other tenant was served after %s, with %d calls hanging", time.Since(start).Round(time.Millisecond), began.Load()-ended.Load())
+			if timedOut := ended.Load(); timedOut > 0 {
+				t.Errorf("the other tenant was served only after %d calls to the webhook had timed out", timedOut)
+			}
+		})
+	}
+}
