@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -40,20 +39,6 @@ func (n Tenant) AwaitGone(ref string) {
 			return cmp.Or(err, fmt.Errorf("%s is still there", ref))
 		}
 		return nil
-	})
-}
-
-// AwaitWarning waits for a Warning Event about an object, with a fragment in its message.
-func (n Tenant) AwaitWarning(ref, reason, fragment string) {
-	n.Helper()
-	framework.Eventually(n, func() error {
-		for _, event := range framework.Must(n.Cluster.Kube.CoreV1().Events(n.Namespace).List(n.Context(), metav1.ListOptions{}))(n).Items {
-			about := event.InvolvedObject.Kind + "/" + event.InvolvedObject.Name
-			if about == ref && event.Type == corev1.EventTypeWarning && event.Reason == reason && strings.Contains(event.Message, fragment) {
-				return nil
-			}
-		}
-		return fmt.Errorf("%s has no %s warning that names %s", ref, reason, fragment)
 	})
 }
 

@@ -4,10 +4,9 @@ package blackbox
 import (
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
+	"maps"
 	"path/filepath"
-	"strings"
+	"slices"
 	"syscall"
 	"testing"
 
@@ -17,7 +16,7 @@ import (
 // Loops are the names that --controllers takes.
 var Loops = []string{"varnish", "servergroups", "vpa"}
 
-// Operator is a running operator binary.
+// Operator is a running operator. Unlike a framework.Replica it may be any build, with any kubeconfig.
 type Operator struct {
 	*framework.Process
 	health, metrics string
@@ -29,7 +28,7 @@ func Launch(dir, binary, kubeconfig string, args ...string) (*Operator, error) {
 	if err != nil {
 		return nil, err
 	}
-	process, err := framework.StartProcess(filepath.Join(dir, "operator.log"), []string{"KUBECONFIG=" + kubeconfig, "KUBE_CACHE_MUTATION_DETECTOR=true"}, binary,
+	process, err := framework.StartProcess(filepath.Join(dir, "operator.log"), []string{"KUBECONFIG=" + kubeconfig}, binary,
 		append([]string{"-v=2", "--couchbase-poll-interval=1s", "--health-bind-address=" + addresses[0], "--metrics-bind-address=" + addresses[1]}, args...)...)
 	return &Operator{Process: process, health: addresses[0], metrics: addresses[1]}, err
 }
@@ -50,7 +49,7 @@ func Start(t *testing.T, binary, kubeconfig string, args ...string) *Operator {
 // Stop ends the operator as a kubelet would, so that syncs in flight finish first.
 func (o *Operator) Stop(t *testing.T) {
 	t.Helper()
-	framework.Check(t, o.Signal(syscall.SIGTERM))
+	framework.Check(t, o.Cmd.Process.Signal(syscall.SIGTERM))
 	framework.Eventually(t, func() error {
 		select {
 		case <-o.Exited:
@@ -61,39 +60,23 @@ func (o *Operator) Stop(t *testing.T) {
 	})
 }
 
-// Signal sends the operator a signal.
-func (o *Operator) Signal(signal syscall.Signal) error { return o.Cmd.Process.Signal(signal) }
-
 // AwaitReadyz waits until /readyz answers with a status, and with each fragment in its body.
 func (o *Operator) AwaitReadyz(t *testing.T, status int, fragments ...string) {
 	t.Helper()
 	framework.Eventually(t, func() error {
-		got, body, err := get("http://" + o.health + "/readyz")
+		page, err := framework.Get("http://"+o.health+"/readyz", status)
 		if err != nil {
 			return err
 		}
-		if got != status {
-			return fmt.Errorf("/readyz answers %d, want %d:\n%s", got, status, body)
-		}
-		for _, fragment := range fragments {
-			if !strings.Contains(body, fragment) {
-				return fmt.Errorf("/readyz does not name %s:\n%s", fragment, body)
-			}
-		}
-		return nil
+		return framework.Contains(page, fragments...)
 	})
 }
 
-// Reports returns whether a gauge is 1 for a series that starts with prefix. An operator that
+// Reports returns whether a gauge is 1 for a series whose name and labels hold name. An operator that
 // is not listening reports nothing.
-func (o *Operator) Reports(prefix string) bool {
-	_, body, _ := get("http://" + o.metrics + "/metrics")
-	for line := range strings.Lines(body) {
-		if strings.HasPrefix(line, prefix) && strings.HasSuffix(line, " 1\n") {
-			return true
-		}
-	}
-	return false
+func (o *Operator) Reports(name string) bool {
+	series, _ := framework.Scrape("http://" + o.metrics + "/metrics")
+	return slices.Contains(slices.Collect(maps.Values(series.Containing(name))), 1)
 }
 
 // Runs returns whether the operator runs a loop.
@@ -122,14 +105,4 @@ func Leaders(loop string, operators ...*Operator) (count int) {
 		}
 	}
 	return count
-}
-
-func get(url string) (status int, body string, err error) {
-	response, err := http.Get(url)
-	if err != nil {
-		return 0, "", err
-	}
-	defer response.Body.Close()
-	text, err := io.ReadAll(response.Body)
-	return response.StatusCode, string(text), err
 }

@@ -41,17 +41,15 @@ var clusterScoped = map[string]bool{"ClusterRole": true, "ClusterRoleBinding": t
 // Object is untyped, since these tests store what the typed clients cannot decode.
 type Object = unstructured.Unstructured
 
-// Tenant is a namespace of one test. Its methods name objects as in "Service/web".
+// Tenant is a fixture whose methods take objects of any kind, named as in "Service/web".
 type Tenant struct {
-	*testing.T
-	Cluster   *framework.Cluster
-	Namespace string
-	client    dynamic.Interface
+	*framework.Fixture
+	client dynamic.Interface
 }
 
 // NewTenant creates a namespace, whose clusters and workloads are deleted when the test ends.
 func NewTenant(t *testing.T, c *framework.Cluster) Tenant {
-	n := Tenant{T: t, Cluster: c, Namespace: c.Namespace(t), client: dynamic.NewForConfigOrDie(c.Config)}
+	n := Tenant{Fixture: c.NewFixture(t), client: dynamic.NewForConfigOrDie(c.Config)}
 	t.Cleanup(func() {
 		for _, kind := range []string{"VarnishCluster", "CouchbaseCluster", "Deployment", "VerticalPodAutoscaler"} {
 			framework.Check(t, n.Client(kind).DeleteCollection(context.Background(), metav1.DeleteOptions{}, metav1.ListOptions{}))
@@ -62,7 +60,7 @@ func NewTenant(t *testing.T, c *framework.Cluster) Tenant {
 
 // In returns the tenant for use in a subtest.
 func (n Tenant) In(t *testing.T) Tenant {
-	n.T = t
+	n.Fixture = n.For(t)
 	return n
 }
 

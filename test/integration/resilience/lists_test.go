@@ -88,7 +88,7 @@ func TestExpiredContinueTokenLosesNothing(t *testing.T) {
 
 func TestExpiredContinueTokenLosesNoBackend(t *testing.T) {
 	n := parallelTenant(t)
-	framework.Must(agentBinary())(t)
+	framework.Must(c.Binary(agentPackage))(t)
 	n.Create(blackbox.Deployment("nginx"), "spec: {replicas: 5}")
 	n.Await("Deployment/nginx", blackbox.Has("status.readyReplicas", "5"))
 	n.Create(blackbox.VarnishCluster("web"), fmt.Sprintf("spec: {replicas: 1, podAnnotations: {%s: %q}}", annotationKubeconfig, expiringTokens(t, "pods")))

@@ -41,7 +41,7 @@ func TestMain(m *testing.M) {
 		Options: framework.Options{Controllers: true},
 		SetUp: func(ctx context.Context, started *framework.Cluster) (err error) {
 			c = started
-			if binary, err = framework.Build(ctx, c.Dir, "./cmd/zonewise"); err != nil {
+			if binary, err = c.Binary("./cmd/zonewise"); err != nil {
 				return err
 			}
 			if kubeconfig, err = c.OperatorKubeconfig(ctx); err != nil {

@@ -2,13 +2,11 @@ package resilience
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/zonewise/zonewise/test/framework"
 	"github.com/zonewise/zonewise/test/integration/blackbox"
 )
 
@@ -36,12 +34,7 @@ func TestHangingWebhookHoldsUpOnlyItsNamespace(t *testing.T) {
 			for i := range objects {
 				slow.Create(test.manifest(fmt.Sprint("slow-", i)))
 			}
-			framework.Eventually(t, func() error {
-				if began.Load() == 0 {
-					return errors.New("no call hangs in the webhook")
-				}
-				return nil
-			})
+			slow.Until("a call to hang in the webhook", func() bool { return began.Load() > 0 })
 
 			start := time.Now()
 			other.Create(test.manifest("other"))

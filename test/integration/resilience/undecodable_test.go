@@ -185,7 +185,7 @@ func TestUndecodableVPAStallsNoOther(t *testing.T) {
 }
 
 func TestPluginWorksBesideUndecodableObjects(t *testing.T) {
-	plugin := framework.Must(framework.Build(t.Context(), t.TempDir(), "./cmd/kubectl-zonewise"))(t)
+	plugin := framework.Must(c.Binary("./cmd/kubectl-zonewise"))(t)
 	n := blackbox.NewTenant(t, c)
 	n.Create(blackbox.Deployment("shop"))
 	n.Create(blackbox.Deployment("search"))

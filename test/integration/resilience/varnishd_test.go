@@ -5,22 +5,18 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
-	"github.com/zonewise/zonewise/test/framework"
 	"github.com/zonewise/zonewise/test/framework/kubelet"
 )
 
 // annotationKubeconfig makes a pod run varnishd, and an agent that uses the named kubeconfig.
 const annotationKubeconfig = "example.com/kubeconfig"
 
-var agentBinary = sync.OnceValues(func() (string, error) {
-	return framework.Build(context.Background(), c.Dir, "./cmd/varnish-agent")
-})
+const agentPackage = "./cmd/varnish-agent"
 
 // runVarnish only answers the probes of pods without annotationKubeconfig.
 func runVarnish(ctx context.Context, pod *kubelet.Pod) error {
@@ -33,7 +29,7 @@ func runVarnish(ctx context.Context, pod *kubelet.Pod) error {
 		context.AfterFunc(ctx, func() { _ = server.Close() })
 		return server.ListenAndServe()
 	}
-	agent, err := agentBinary()
+	agent, err := c.Binary(agentPackage)
 	if err != nil {
 		return err
 	}

@@ -33,7 +33,7 @@ func TestMain(m *testing.M) {
 			}
 			released = build{binary: filepath.Join(dir, "zonewise"), manifests: filepath.Join(dir, "manifests")}
 			current.manifests = "manifests"
-			if current.binary, err = framework.Build(ctx, c.Dir, "./cmd/zonewise"); err != nil {
+			if current.binary, err = c.Binary("./cmd/zonewise"); err != nil {
 				return err
 			}
 			if kubeconfig, err = c.OperatorKubeconfig(ctx); err != nil {
