@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/zonewise/zonewise/internal/operator"
+	"github.com/zonewise/zonewise/pkg/controller/loop"
 )
 
 // processFlags are the flags that belong to no loop.
@@ -24,7 +24,7 @@ type processFlags struct {
 func (f *processFlags) add(flags *flag.FlagSet) {
 	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "Path to a kubeconfig. The default is KUBECONFIG, then ~/.kube/config, then the pod's own credentials.")
 	flags.StringVar(&f.controllers, "controllers", "varnish,servergroups,vpa", "Loops to run, separated by commas.")
-	flags.BoolVar(&f.leaderElect, "leader-elect", true, "Act only while holding a Lease, so that replicas can stand by.")
+	flags.BoolVar(&f.leaderElect, "leader-elect", true, "Run each loop only while holding its Lease, so that replicas can stand by.")
 	flags.DurationVar(&f.leaseDuration, "leader-elect-lease-duration", 15*time.Second, "How long a standby waits for a silent leader.")
 	flags.StringVar(&f.metricsAddress, "metrics-bind-address", ":8080", "Address of /metrics, or 0 for none.")
 	flags.StringVar(&f.healthAddress, "health-bind-address", ":8081", "Address of /healthz and /readyz, or 0 for none.")
@@ -41,26 +41,15 @@ func (f *processFlags) validate(flags *flag.FlagSet) error {
 	return nil
 }
 
-// pick returns the loops that --controllers names, and the name of their Lease. Each set of
-// loops has a Lease of its own, so that sets can run as separate Deployments.
-func (f *processFlags) pick(all []operator.Loop) (picked []operator.Loop, lease string, err error) {
+// pick returns the loops that --controllers names.
+func (f *processFlags) pick(all ...loop.Loop) ([]loop.Loop, error) {
 	var known []string
-	for _, loop := range all {
-		known = append(known, loop.Name)
+	for _, l := range all {
+		known = append(known, l.Name)
 	}
 	wanted := strings.FieldsFunc(strings.ToLower(f.controllers), func(r rune) bool { return r == ',' || r == ' ' })
 	if len(wanted) == 0 || slices.ContainsFunc(wanted, func(name string) bool { return !slices.Contains(known, name) }) {
-		return nil, "", fmt.Errorf("--controllers: %q is not a list of %s", f.controllers, strings.Join(known, ", "))
+		return nil, fmt.Errorf("--controllers: %q is not a list of %s", f.controllers, strings.Join(known, ", "))
 	}
-	lease = "zonewise"
-	for _, loop := range all {
-		if slices.Contains(wanted, loop.Name) {
-			picked = append(picked, loop)
-			lease += "-" + loop.Name
-		}
-	}
-	if len(picked) == len(all) {
-		lease = "zonewise"
-	}
-	return picked, lease, nil
+	return slices.DeleteFunc(all, func(l loop.Loop) bool { return !slices.Contains(wanted, l.Name) }), nil
 }

@@ -64,10 +64,7 @@ func run(ctx context.Context) error {
 		// The other loops would write, and the Lease may belong to the operator that is being replaced.
 		flags.controllers, flags.leaderElect = vpa.Name, false
 	}
-	loops, leaseName, err := flags.pick([]operator.Loop{
-		varnish.Loop(varnishOptions),
-		servergroups.Loop(couchbaseOptions),
-		vpa.Loop(vpaOptions)})
+	loops, err := flags.pick(varnish.Loop(varnishOptions), servergroups.Loop(couchbaseOptions), vpa.Loop(vpaOptions))
 	if err != nil {
 		return err
 	}
@@ -80,7 +77,7 @@ func run(ctx context.Context) error {
 		return fmt.Errorf("--kubeconfig or KUBECONFIG: %w", err)
 	}
 	if flags.leaderElect {
-		options.Election = &operator.Election{Name: leaseName, LeaseDuration: flags.leaseDuration}
+		options.Election = &operator.Election{Name: "zonewise", LeaseDuration: flags.leaseDuration}
 		if options.Election.Namespace, _, err = kubeconfig.Namespace(); err != nil {
 			return err
 		}

@@ -3,138 +3,154 @@ package operator
 import (
 	"context"
 	"errors"
-	"net/http"
 	"os"
-	"sync/atomic"
+	"slices"
+	"strings"
+	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"k8s.io/klog/v2"
 )
 
 // ErrLeaseLost means that another replica may lead now. The process must exit.
 var ErrLeaseLost = errors.New("lost the leader lease")
 
-// Election names the Lease that replicas compete for.
+// The first release took one Lease for each set of loops. To keep such a process from leading
+// beside us during an upgrade or a rollback, we hold those too, all under one identity.
+var legacySets = []string{"varnish-servergroups", "varnish-vpa", "servergroups-vpa"}
+
+const legacyIdentity = "see-the-lease-of-each-loop"
+
+// Election says where replicas compete for each loop: on the Lease <Name>-<loop>.
 type Election struct {
 	Namespace, Name string
 	// LeaseDuration is how long a standby waits for a silent leader.
 	LeaseDuration time.Duration
 }
 
-// campaign waits for the lease, leads, and gives the lease back once every loop has stopped.
-func (o *Operator) campaign(ctx context.Context, config *rest.Config) error {
-	election := o.options.Election
-	// The proportions of the controller manager's 15 s, 10 s and 2 s.
-	renewDeadline, retryPeriod := election.LeaseDuration*2/3, election.LeaseDuration*2/15
+// leases are all that one process campaigns for.
+type leases struct {
+	election *Election
+	config   *rest.Config
+	lost     func(error)
+
+	mu      sync.Mutex
+	byName  map[string]*lease
+	stops   []context.CancelFunc
+	running sync.WaitGroup
+}
+
+// acquire waits until this process leads a loop. It calls reached when the API server first answers.
+func (l *leases) acquire(ctx context.Context, loop string, reached func()) (held fence, err error) {
+	if l.election == nil {
+		return nil, nil
+	}
 	host, err := os.Hostname()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	lock, err := resourcelock.NewFromKubeconfig(resourcelock.LeasesResourceLock, election.Namespace, election.Name,
-		resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())}, config, renewDeadline)
-	if err != nil {
-		return err
+	take := func(name, identity string) error {
+		lease, err := l.campaign(ctx, name, identity)
+		if err != nil {
+			return err
+		}
+		for _, stage := range []chan struct{}{lease.observed, lease.acquired} {
+			select {
+			case <-stage:
+				reached()
+			case <-ctx.Done():
+				return context.Cause(ctx)
+			}
+		}
+		held = append(held, lease)
+		return nil
 	}
+	reached = sync.OnceFunc(reached)
+	if err := take(l.election.Name+"-"+loop, host+"_"+string(uuid.NewUUID())); err != nil {
+		return nil, err
+	}
+	for _, set := range legacySets {
+		if name := l.election.Name + "-" + set; slices.Contains(strings.Split(set, "-"), loop) && l.exists(ctx, name) {
+			if err := take(name, legacyIdentity); err != nil {
+				return nil, err
+			}
+		}
+	}
+	err = take(l.election.Name, legacyIdentity)
+	return held, err
+}
 
-	elected := make(chan context.Context, 1)
+func (l *leases) newLock(name, identity string) (resourcelock.Interface, error) {
+	return resourcelock.NewFromKubeconfig(resourcelock.LeasesResourceLock, l.election.Namespace, name,
+		resourcelock.ResourceLockConfig{Identity: identity}, l.config, l.renewDeadline())
+}
+
+// renewDeadline and the retry period keep the proportions of the controller manager's 15 s, 10 s and 2 s.
+func (l *leases) renewDeadline() time.Duration { return l.election.LeaseDuration * 2 / 3 }
+
+// exists is true in doubt.
+func (l *leases) exists(ctx context.Context, name string) bool {
+	lock, err := l.newLock(name, legacyIdentity)
+	if err == nil {
+		_, _, err = lock.Get(ctx)
+	}
+	return !apierrors.IsNotFound(err)
+}
+
+// campaign starts the election for a Lease, unless another loop has.
+func (l *leases) campaign(ctx context.Context, name, identity string) (*lease, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if known := l.byName[name]; known != nil {
+		return known, nil
+	}
+	lock, err := l.newLock(name, identity)
+	if err != nil {
+		return nil, err
+	}
+	lease := &lease{Interface: lock, grant: l.renewDeadline(), observed: make(chan struct{}), acquired: make(chan struct{})}
+	observed := sync.OnceFunc(func() { close(lease.observed) })
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Name:            election.Name,
-		Lock:            &fencedLock{Interface: lock, fence: &o.fence, grant: renewDeadline},
-		LeaseDuration:   election.LeaseDuration,
-		RenewDeadline:   renewDeadline,
-		RetryPeriod:     retryPeriod,
-		ReleaseOnCancel: true,
+		Name:          name,
+		Lock:          lease,
+		LeaseDuration: l.election.LeaseDuration,
+		RenewDeadline: l.renewDeadline(),
+		RetryPeriod:   l.renewDeadline() / 5,
+		// Other replicas may rely on a legacy Lease.
+		ReleaseOnCancel: identity != legacyIdentity,
 		Callbacks: leaderelection.LeaderCallbacks{
-			OnStartedLeading: func(term context.Context) { elected <- term },
+			OnNewLeader: func(string) { observed() },
+			OnStartedLeading: func(term context.Context) {
+				close(lease.acquired)
+				<-term.Done()
+				l.lost(ErrLeaseLost)
+			},
 			OnStoppedLeading: func() {},
-			OnNewLeader:      func(string) { o.health.standBy() },
 		},
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
 
-	// The election outlives ctx, or the lease would be released while syncs still run.
-	electing, release := context.WithCancel(context.WithoutCancel(ctx))
-	released := make(chan struct{})
-	go func() {
-		defer close(released)
-		elector.Run(electing)
-	}()
-	defer func() {
-		release()
-		<-released
-	}()
-
-	select {
-	case <-ctx.Done():
-		return nil
-	case term := <-elected:
-		leading, stop := context.WithCancel(ctx)
-		defer stop()
-		context.AfterFunc(term, stop)
-		if err := o.lead(leading, config); err != nil || ctx.Err() != nil {
-			return err
-		}
-		return ErrLeaseLost
+	// The election outlives ctx, or the Lease would be released while syncs still run.
+	ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
+	if identity == legacyIdentity {
+		ctx = klog.NewContext(ctx, klog.FromContext(ctx).V(2)) // its renewals collide by design
 	}
+	l.byName[name], l.stops = lease, append(l.stops, stop)
+	l.running.Go(func() { elector.Run(ctx) })
+	return lease, nil
 }
 
-// fence stops the writes of a leader that was paused past its lease. The elector would
-// notice too, but only seconds after the workers had woken.
-type fence struct {
-	// until is nil when there is no election.
-	until atomic.Pointer[time.Time]
-}
-
-func (f *fence) passed() bool {
-	until := f.until.Load()
-	return until != nil && time.Now().After(*until)
-}
-
-func (f *fence) wrap(next http.RoundTripper) http.RoundTripper {
-	return fencedTransport{fence: f, next: next}
-}
-
-type fencedTransport struct {
-	fence *fence
-	next  http.RoundTripper
-}
-
-func (t fencedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
-	if request.Method != http.MethodGet && t.fence.passed() {
-		return nil, ErrLeaseLost
+// release ends every election. All loops must have stopped.
+func (l *leases) release() {
+	for _, stop := range l.stops {
+		stop()
 	}
-	return t.next.RoundTrip(request)
-}
-
-// fencedLock moves the fence forward each time that the lease is taken or renewed.
-type fencedLock struct {
-	resourcelock.Interface
-	fence *fence
-	grant time.Duration
-}
-
-func (l *fencedLock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
-	return l.extend(func() error { return l.Interface.Create(ctx, record) }, record)
-}
-
-func (l *fencedLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
-	// After an outage the elector gives the lease back without a look at who holds it by now.
-	if record.HolderIdentity == "" && l.fence.passed() {
-		return ErrLeaseLost
-	}
-	return l.extend(func() error { return l.Interface.Update(ctx, record) }, record)
-}
-
-func (l *fencedLock) extend(write func() error, record resourcelock.LeaderElectionRecord) error {
-	until := time.Now().Add(l.grant)
-	err := write()
-	if err == nil && record.HolderIdentity == l.Identity() {
-		l.fence.until.Store(&until)
-	}
-	return err
+	l.running.Wait()
 }

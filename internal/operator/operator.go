@@ -3,59 +3,33 @@ package operator
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
-	"k8s.io/client-go/kubernetes"
-	kubescheme "k8s.io/client-go/kubernetes/scheme"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/record"
+	"k8s.io/client-go/transport"
 	"k8s.io/klog/v2"
 
+	"github.com/zonewise/zonewise/internal/clients"
 	"github.com/zonewise/zonewise/internal/topology"
 	"github.com/zonewise/zonewise/internal/version"
 	"github.com/zonewise/zonewise/pkg/controller"
-	"github.com/zonewise/zonewise/pkg/generated/clientset/versioned"
-	zonewisescheme "github.com/zonewise/zonewise/pkg/generated/clientset/versioned/scheme"
+	"github.com/zonewise/zonewise/pkg/controller/loop"
+	"github.com/zonewise/zonewise/pkg/generated/clientset/versioned/scheme"
 )
-
-// Loop is one of the operator's controllers.
-type Loop struct {
-	// Name is the loop's name in --controllers.
-	Name string
-	// Resource is the custom resource that the loop cannot run without.
-	Resource schema.GroupVersionResource
-	// Run runs the loop until ctx ends, and calls ready when its caches are full. It is called
-	// again if Resource goes and returns, so it must leave no handler or metric behind.
-	Run func(ctx context.Context, env Env, ready func()) error
-}
-
-// Env is what the process gives each loop.
-type Env struct {
-	// Config is for further clients. They are not throttled: loops bound their workers instead.
-	Config   *rest.Config
-	Kube     kubernetes.Interface
-	Zonewise versioned.Interface
-	// Nodes is full and running before any loop starts.
-	Nodes    *controller.Cache[*corev1.Node]
-	Recorder record.EventRecorder
-	Metrics  prometheus.Registerer
-	// Fence wraps a transport so that it sends no write once the lease may have passed to
-	// another replica. The API clients above are already fenced.
-	Fence func(http.RoundTripper) http.RoundTripper
-}
 
 // Options configures an operator.
 type Options struct {
 	Config *rest.Config
-	Loops  []Loop
+	Loops  []loop.Loop
 	// Election is nil for an operator that runs alone.
 	Election *Election
 	Metrics  prometheus.Registerer
@@ -63,116 +37,100 @@ type Options struct {
 	WrapOutbound func(http.RoundTripper) http.RoundTripper
 }
 
-// Operator runs loops for as long as it leads.
+// Operator runs each of its loops for as long as it leads that loop.
 type Operator struct {
 	options Options
-	fence   fence
-	health  *health
+	health  health
 }
 
 // New returns an operator that has not started.
 func New(options Options) *Operator {
-	return &Operator{options: options, health: newHealth(options.Loops)}
+	options.Config = rest.CopyConfig(options.Config)
+	options.Config.UserAgent = controller.FieldManager + "/" + version.Version
+	options.Config.DisableCompression = true
+	options.Config.WarningHandlerWithContext = warningLogger{}
+	o := &Operator{options: options, health: health{}}
+	for _, l := range options.Loops {
+		o.health[l.Name] = loop.NewHealth()
+	}
+	return o
 }
 
-// Run works until ctx ends. It returns an error if a loop cannot start or the lease is lost.
-func (o *Operator) Run(ctx context.Context) error {
-	config := rest.CopyConfig(o.options.Config)
-	config.UserAgent = controller.FieldManager + "/" + version.Version
-	// The API server's own priority and fairness paces us, and client-go honours its 429s.
-	config.QPS = -1
-	config.DisableCompression = true
-
-	if err := o.options.Metrics.Register(o.health.loopUp); err != nil {
-		return err
-	}
-	if o.options.Election == nil {
-		return o.lead(ctx, config)
-	}
-	return o.campaign(ctx, config)
-}
-
-func (o *Operator) lead(ctx context.Context, config *rest.Config) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	o.health.lead()
-	env, err := o.newEnv(ctx, config)
+// Run works until ctx ends. It returns an error if a loop cannot start or a Lease is lost.
+func (o *Operator) Run(parent context.Context) error {
+	readers, err := clients.New(o.options.Config)
 	if err != nil {
 		return err
 	}
+	if err := o.options.Metrics.Register(o.health); err != nil {
+		return err
+	}
+	ctx, fail := context.WithCancelCause(parent)
+	defer fail(nil)
 
+	// A replica that only stands by reads nothing.
+	shared := sync.OnceValue(func() loop.Env {
+		nodes := controller.NewPagedCache(readers.Kube.CoreV1().Nodes(), metav1.ListOptions{},
+			controller.CacheOptions[*corev1.Node]{Trim: topology.Trim, Same: topology.Same})
+		nodes.StartWithContext(ctx)
+		return loop.Env{Nodes: nodes, Discovery: loop.StartDiscovery(ctx, readers.Kube.Discovery(), o.options.Loops), Metrics: o.options.Metrics}
+	})
+	leases := &leases{election: o.options.Election, config: o.options.Config, lost: fail, byName: map[string]*lease{}}
 	var running sync.WaitGroup
-	running.Go(func() { env.Nodes.Run(ctx) })
-	failures := make(chan error, 1)
-	if env.Nodes.WaitForSync(ctx) {
-		for _, loop := range o.options.Loops {
-			running.Go(func() {
-				o.supervise(ctx, env, loop, func(err error) {
-					select {
-					case failures <- fmt.Errorf("%s loop: %w", loop.Name, err):
-					default:
-					}
-					cancel(err)
-				})
-			})
-		}
+	for _, l := range o.options.Loops {
+		running.Go(func() {
+			ctx := klog.NewContext(ctx, klog.FromContext(ctx).WithValues("loop", l.Name))
+			fence, err := leases.acquire(ctx, l.Name, func() { o.health[l.Name].Set(ctx, loop.StandingBy) })
+			if err == nil {
+				err = o.lead(ctx, l, shared(), fence)
+			}
+			if err != nil {
+				fail(fmt.Errorf("%s loop: %w", l.Name, err))
+			}
+		})
 	}
 	running.Wait()
-	close(failures)
-	return <-failures
+	leases.release()
+	if cause := context.Cause(ctx); !errors.Is(cause, context.Cause(parent)) {
+		return cause
+	}
+	return nil
 }
 
-// supervise runs a loop whenever its CRD is installed.
-func (o *Operator) supervise(ctx context.Context, env Env, loop Loop, fail func(error)) {
-	logger := klog.FromContext(ctx).WithValues("loop", loop.Name)
-	run := func(ctx context.Context) {
-		o.health.set(loop.Name, starting)
-		err := loop.Run(ctx, env, func() {
-			logger.Info("Loop is running")
-			o.health.set(loop.Name, running)
-		})
-		if err != nil && ctx.Err() == nil {
+// lead runs a loop whenever its CRD is installed, until ctx ends or the loop cannot start.
+func (o *Operator) lead(ctx context.Context, l loop.Loop, env loop.Env, fence fence) (err error) {
+	config := rest.CopyConfig(o.options.Config)
+	config.Wrap(fence.wrap)
+	if env.Set, err = clients.New(config); err != nil {
+		return err
+	}
+	env.Fence, env.Health = transport.Wrappers(o.options.WrapOutbound, fence.wrap), o.health[l.Name]
+	// One change can warn thousands of workloads, which must not push out another loop's Events.
+	events := record.NewBroadcaster(record.WithContext(ctx))
+	events.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: env.Kube.CoreV1().Events("")})
+	env.Recorder = events.NewRecorder(scheme.Scheme, corev1.EventSource{Component: controller.FieldManager})
+
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	env.Discovery.Follow(ctx, l.Resource, func(ctx context.Context, served bool) {
+		if !served {
+			env.Health.Set(klog.NewContext(ctx, klog.FromContext(ctx).WithValues("crd", l.Resource.GroupResource())), loop.WaitingForCRD)
+			return
+		}
+		env.Health.Set(ctx, loop.Starting)
+		if err := l.Run(ctx, env); err != nil && ctx.Err() == nil {
 			fail(err)
 		}
-	}
-	controller.WhileServed(ctx, env.Kube.Discovery().RESTClient(), loop.Resource, run, func() {
-		logger.Info("Loop waits until its CRD is installed", "crd", loop.Resource.GroupResource())
-		o.health.set(loop.Name, waitingForCRD)
 	})
+	return context.Cause(ctx)
 }
 
-func (o *Operator) newEnv(ctx context.Context, config *rest.Config) (Env, error) {
-	config = rest.CopyConfig(config)
-	config.Wrap(o.fence.wrap)
-	zonewise, err := versioned.NewForConfig(config)
-	if err != nil {
-		return Env{}, err
-	}
-	builtIn := rest.CopyConfig(config)
-	builtIn.ContentType = runtime.ContentTypeProtobuf
-	kube, err := kubernetes.NewForConfig(builtIn)
-	if err != nil {
-		return Env{}, err
-	}
+// warningLogger leaves out the API server's warning about the older zone label, which is in the
+// affinity of every Couchbase pod and which nobody can act on.
+type warningLogger struct{ rest.WarningLogger }
 
-	scheme := runtime.NewScheme()
-	utilruntime.Must(kubescheme.AddToScheme(scheme))
-	utilruntime.Must(zonewisescheme.AddToScheme(scheme))
-	events := record.NewBroadcaster(record.WithContext(ctx))
-	events.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: kube.CoreV1().Events("")})
-
-	return Env{
-		Config:   config,
-		Kube:     kube,
-		Zonewise: zonewise,
-		Nodes:    controller.NewCache(&corev1.Node{}, controller.Source[*corev1.Node]{Client: kube.CoreV1().RESTClient(), Resource: "nodes", Trim: topology.Trim, Same: topology.Same}),
-		Recorder: events.NewRecorder(scheme, corev1.EventSource{Component: controller.FieldManager}),
-		Metrics:  o.options.Metrics,
-		Fence: func(next http.RoundTripper) http.RoundTripper {
-			if o.options.WrapOutbound != nil {
-				next = o.options.WrapOutbound(next)
-			}
-			return o.fence.wrap(next)
-		},
-	}, nil
+func (l warningLogger) HandleWarningHeaderWithContext(ctx context.Context, code int, agent, message string) {
+	if !strings.Contains(message, corev1.LabelFailureDomainBetaZone) {
+		l.WarningLogger.HandleWarningHeaderWithContext(ctx, code, agent, message)
+	}
 }

@@ -86,7 +86,7 @@ func (s *session) completeVarnishCluster(ctx context.Context, args []string, _ s
 }
 
 func (s *session) names(ctx context.Context, resource schema.GroupVersionResource, namespace string) (names []string, err error) {
-	client, err := metadata.NewForConfig(s.config)
+	client, err := metadata.NewForConfig(s.api.Config)
 	if err != nil {
 		return nil, err
 	}

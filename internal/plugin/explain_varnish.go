@@ -97,7 +97,7 @@ func (s *session) explainVarnish(ctx context.Context, name string, nodes nodeSet
 			Mode: weights.Mode(vc.Spec.Backend.ZoneBalancing), traffic: vc.predict(vc.topology()), Idle: vc.selection.Skipped,
 		}
 		version := vc.Status.VCL.ConfigMapVersion
-		switch configMap, err := s.kube.CoreV1().ConfigMaps(vc.Namespace).Get(ctx, vc.Spec.VCL.ConfigMapName, metav1.GetOptions{}); {
+		switch configMap, err := s.api.Kube.CoreV1().ConfigMaps(vc.Namespace).Get(ctx, vc.Spec.VCL.ConfigMapName, metav1.GetOptions{}); {
 		case err == nil:
 			files := slices.Collect(maps.Values(vcl.FromConfigMap(configMap, "").Files))
 			r.IgnoresWeights = !slices.ContainsFunc(files, func(text string) bool { return strings.Contains(text, ".Weight") })

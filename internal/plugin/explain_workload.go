@@ -12,7 +12,7 @@ import (
 
 	"github.com/zonewise/zonewise/internal/outcome"
 	"github.com/zonewise/zonewise/internal/vpa/sizing"
-	"github.com/zonewise/zonewise/pkg/controller/vpa"
+	"github.com/zonewise/zonewise/internal/vpa/snapshot"
 )
 
 const noVPACRD = "the VerticalPodAutoscaler CRD is not installed"
@@ -97,7 +97,7 @@ func (s *session) explainWorkloads(ctx context.Context, kind, name string, nodes
 	if err := nodes.checkZone(s.lostZone); err != nil {
 		return nil, err
 	}
-	survey, err := vpa.NewSurvey(ctx, s.config, s.kube, s.namespace, name)
+	survey, err := snapshot.NewSurvey(ctx, s.api, s.namespace, name)
 	if err != nil {
 		return nil, err
 	}

@@ -50,12 +50,12 @@ func (s *session) forward(ctx context.Context, pod backends.Endpoint) (io.ReadWr
 // openTunnel dials as kubectl port-forward does: through a WebSocket, else with plain SPDY.
 func (s *session) openTunnel(pod backends.Endpoint) (_ *tunnel, err error) {
 	defer outcome.Recover(&err)
-	url := s.kube.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("portforward").URL()
-	webSocket, err := portforward.NewSPDYOverWebsocketDialerForStreaming(url, s.config)
+	url := s.api.Kube.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("portforward").URL()
+	webSocket, err := portforward.NewSPDYOverWebsocketDialerForStreaming(url, s.api.Config)
 	if err != nil {
 		return nil, err
 	}
-	transport, upgrader, err := spdy.RoundTripperFor(s.config)
+	transport, upgrader, err := spdy.RoundTripperFor(s.api.Config)
 	if err != nil {
 		return nil, err
 	}

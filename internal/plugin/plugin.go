@@ -11,16 +11,13 @@ import (
 	"slices"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/yaml"
 
+	"github.com/zonewise/zonewise/internal/clients"
 	"github.com/zonewise/zonewise/internal/version"
-	"github.com/zonewise/zonewise/pkg/generated/clientset/versioned"
 )
 
 var formats = []string{"text", "json", "yaml"}
@@ -37,9 +34,7 @@ type session struct {
 	progress progress
 	// The rest is set by connect. Namespace is empty for all namespaces.
 	namespace string
-	config    *rest.Config
-	kube      kubernetes.Interface
-	zonewise  versioned.Interface
+	api       *clients.Set
 }
 
 // report is a command's result. Its JSON form is what -o json and -o yaml print.
@@ -95,15 +90,8 @@ func (s *session) connect() error {
 	if s.allNamespaces {
 		s.namespace = ""
 	}
-	config.QPS = -1 // readsAtOnce is the bound
-	s.config = rest.CopyConfig(config)
-	s.config.Wrap(s.progress.count)
-	if s.zonewise, err = versioned.NewForConfig(s.config); err != nil {
-		return err
-	}
-	builtIn := rest.CopyConfig(s.config)
-	builtIn.ContentType = runtime.ContentTypeProtobuf
-	s.kube, err = kubernetes.NewForConfig(builtIn)
+	config.Wrap(s.progress.count)
+	s.api, err = clients.New(config)
 	return err
 }
 

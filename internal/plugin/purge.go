@@ -56,7 +56,7 @@ func (s *session) purge(ctx context.Context, name string, request purge.Request)
 	}
 	vc := clusters[0]
 	secretName, key := vc.AdminSecret()
-	secret, err := s.kube.CoreV1().Secrets(vc.Namespace).Get(ctx, secretName, metav1.GetOptions{})
+	secret, err := s.api.Kube.CoreV1().Secrets(vc.Namespace).Get(ctx, secretName, metav1.GetOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("read the secret of Varnish's management port: %w", err)
 	}

@@ -13,7 +13,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -23,6 +22,7 @@ import (
 	"github.com/zonewise/zonewise/internal/varnish/backends"
 	couchbasev1alpha1 "github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
 	varnishv1alpha1 "github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
+	"github.com/zonewise/zonewise/pkg/controller"
 )
 
 const readsAtOnce = 8
@@ -36,7 +36,7 @@ var errNoCRD = errors.New("the CRD is not installed")
 type nodeSet map[string]*corev1.Node
 
 func (s *session) readNodes(ctx context.Context) (nodeSet, error) {
-	list, err := s.kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{ResourceVersion: fromCache})
+	list, err := s.api.Kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{ResourceVersion: fromCache})
 	if err != nil {
 		return nil, fmt.Errorf("read nodes: %w", err)
 	}
@@ -97,19 +97,11 @@ func (n nodeSet) afterLosing(zone string) nodeSet {
 }
 
 func (s *session) readPods(ctx context.Context, namespace string, selector labels.Set, resourceVersion string) ([]*corev1.Pod, error) {
-	list, err := s.kube.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{LabelSelector: selector.String(), ResourceVersion: resourceVersion})
+	list, err := s.api.Kube.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{LabelSelector: selector.String(), ResourceVersion: resourceVersion})
 	if err != nil {
 		return nil, fmt.Errorf("read pods: %w", err)
 	}
 	return pointers(list.Items), nil
-}
-
-// named lists the objects with a name, or all if it is empty.
-func named(name string) metav1.ListOptions {
-	if name == "" {
-		return metav1.ListOptions{}
-	}
-	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
 }
 
 // listFailed describes the failure to list one of our kinds.
@@ -132,7 +124,7 @@ func (s *session) notFound(k kind, name string) error {
 }
 
 func (s *session) readVarnishClusters(ctx context.Context, name string) ([]*varnishv1alpha1.VarnishCluster, error) {
-	list, err := s.zonewise.VarnishV1alpha1().VarnishClusters(s.namespace).List(ctx, named(name))
+	list, err := s.api.Zonewise.VarnishV1alpha1().VarnishClusters(s.namespace).List(ctx, controller.Named(name))
 	if err != nil {
 		return nil, listFailed(varnishKind, err)
 	}
@@ -195,7 +187,7 @@ func (s *session) readVarnish(ctx context.Context, name string, nodes nodeSet) (
 
 // readCouchbase reads the named CouchbaseClusters, or all, with their pods.
 func (s *session) readCouchbase(ctx context.Context, name string, nodes nodeSet) ([]membership.Objects, error) {
-	list, err := s.zonewise.CouchbaseV1alpha1().CouchbaseClusters(s.namespace).List(ctx, named(name))
+	list, err := s.api.Zonewise.CouchbaseV1alpha1().CouchbaseClusters(s.namespace).List(ctx, controller.Named(name))
 	if err != nil {
 		return nil, listFailed(couchbaseKind, err)
 	}

@@ -77,7 +77,7 @@ func (s *session) vcl(ctx context.Context, name string, options vclOptions) (rep
 	if err != nil {
 		return nil, err
 	}
-	configMap, err := s.kube.CoreV1().ConfigMaps(vc.Namespace).Get(ctx, vc.Spec.VCL.ConfigMapName, metav1.GetOptions{})
+	configMap, err := s.api.Kube.CoreV1().ConfigMaps(vc.Namespace).Get(ctx, vc.Spec.VCL.ConfigMapName, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) && len(local) > 0 {
 		configMap, err = &corev1.ConfigMap{}, nil
 	}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/zonewise/zonewise/internal/couchbase/membership"
 	"github.com/zonewise/zonewise/internal/vpa/sizing"
-	"github.com/zonewise/zonewise/pkg/controller/vpa"
+	"github.com/zonewise/zonewise/internal/vpa/snapshot"
 	"github.com/zonewise/zonewise/pkg/weights"
 )
 
@@ -80,7 +80,7 @@ func (l capLoss) remaining() float64 {
 	return float64(l.After[sizing.Memory]+1) / float64(l.Before[sizing.Memory]+1)
 }
 
-func capLosses(zone string, survey *vpa.Survey, nodes nodeSet) (served int, losses []capLoss) {
+func capLosses(zone string, survey *snapshot.Survey, nodes nodeSet) (served int, losses []capLoss) {
 	losses = []capLoss{}
 	if !survey.Installed {
 		return 0, losses

@@ -17,8 +17,8 @@ import (
 	"github.com/zonewise/zonewise/internal/topology"
 	"github.com/zonewise/zonewise/internal/varnish/backends"
 	"github.com/zonewise/zonewise/internal/vpa/sizing"
+	"github.com/zonewise/zonewise/internal/vpa/snapshot"
 	couchbasev1alpha1 "github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
-	"github.com/zonewise/zonewise/pkg/controller/vpa"
 )
 
 type zonesReport struct {
@@ -59,7 +59,7 @@ func (s *session) zones(ctx context.Context, _ []string) (report, error) {
 	}
 	if s.namespace != "" {
 		// A mistyped namespace would look like one that no outage can hurt. Not everyone may check.
-		if _, err := s.kube.CoreV1().Namespaces().Get(ctx, s.namespace, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+		if _, err := s.api.Kube.CoreV1().Namespaces().Get(ctx, s.namespace, metav1.GetOptions{}); apierrors.IsNotFound(err) {
 			return nil, err
 		}
 	}
@@ -70,7 +70,7 @@ func (s *session) zones(ctx context.Context, _ []string) (report, error) {
 	var (
 		varnishes   []varnishState
 		couchbases  []membership.Objects
-		survey      *vpa.Survey
+		survey      *snapshot.Survey
 		reads, rctx = errgroup.WithContext(ctx)
 	)
 	reads.Go(func() (err error) {
@@ -86,7 +86,7 @@ func (s *session) zones(ctx context.Context, _ []string) (report, error) {
 	if s.lostZone != "" {
 		reads.Go(func() (err error) {
 			defer outcome.Recover(&err)
-			survey, err = vpa.NewSurvey(rctx, s.config, s.kube, s.namespace, "")
+			survey, err = snapshot.NewSurvey(rctx, s.api, s.namespace, "")
 			return err
 		})
 	}

@@ -15,6 +15,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: No replica runs the {{ $labels.loop }} loop any more.
+      - alert: ZonewiseCacheFailing
+        expr: max by (loop, resource) (zonewise_cache_failing)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.loop }} loop cannot list or watch {{ $labels.resource }}.
       - alert: ZonewiseSyncsFailing
         expr: sum by (controller) (rate(zonewise_syncs_total{result="error"}[5m])) > 0
         for: 15m

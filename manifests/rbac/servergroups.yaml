@@ -3,9 +3,10 @@ kind: ClusterRole
 metadata:
   name: zonewise-servergroups
 rules:
+  # patch sets the annotation by which a restored cluster is known.
   - apiGroups: [couchbase.zonewise.io]
     resources: [couchbaseclusters]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, patch]
   # finalizers is what some distributions ask of whoever sets an owner reference.
   - apiGroups: [couchbase.zonewise.io]
     resources: [couchbaseclusters/status, couchbaseclusters/finalizers]

@@ -4,7 +4,7 @@ kind: ClusterRole
 metadata:
   name: zonewise-varnish
 rules:
-  # patch releases the finalizers of IBM's operator.
+  # patch sets the annotation by which a restored cluster is known, and releases the finalizers of IBM's operator.
   - apiGroups: [caching.ibm.com]
     resources: [varnishclusters]
     verbs: [get, list, watch, patch]

@@ -38,3 +38,44 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: zonewise-vpa}
 subjects:
   - {kind: ServiceAccount, name: zonewise, namespace: zonewise-system}
+---
+# The loop publishes its flags for the plugin, which anyone may use.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: zonewise-vpa-flags-writer
+  namespace: kube-public
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [zonewise-vpa]
+    verbs: [get, create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: zonewise-vpa-flags-writer
+  namespace: kube-public
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: zonewise-vpa-flags-writer}
+subjects:
+  - {kind: ServiceAccount, name: zonewise, namespace: zonewise-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: zonewise-vpa-flags-reader
+  namespace: kube-public
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [zonewise-vpa]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: zonewise-vpa-flags-reader
+  namespace: kube-public
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: zonewise-vpa-flags-reader}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}

@@ -3,23 +3,26 @@ package controller
 import (
 	"context"
 	"maps"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/tools/cache"
 )
 
-// listPageSize bounds how many untrimmed objects are in memory while a cache fills.
-const listPageSize = 250
-
-// confirmDelay is how long after creating an object we check that the informer has met it.
-const confirmDelay = time.Second
+const (
+	// confirmDelay is how long after creating an object we check that the informer has met it.
+	confirmDelay = time.Second
+	// failureExpiry is longer than an informer's longest wait between attempts.
+	failureExpiry = 70 * time.Second
+)
 
 // Object is a pointer to an API object.
 type Object interface {
@@ -28,125 +31,171 @@ type Object interface {
 	runtime.Object
 }
 
-// Informer is a cache of any kind, as a runner sees it.
-type Informer interface {
-	Run(ctx context.Context)
-	WaitForSync(ctx context.Context) bool
+// NewObject returns an empty object or list.
+func NewObject[T runtime.Object]() T { return reflect.New(reflect.TypeFor[T]().Elem()).Interface().(T) }
+
+// Lister is a generated lister for one namespace, or for a kind that has none.
+type Lister[T Object] interface {
+	Get(name string) (T, error)
+	List(selector labels.Selector) ([]T, error)
 }
 
-// Source says which objects a cache holds, and how much of each.
-type Source[T Object] struct {
-	// Client is the REST client of the kind's API group.
-	Client   cache.Getter
-	Resource string
-	// Namespace is empty for all namespaces.
-	Namespace     string
-	LabelSelector string
-	FieldSelector string
+// ClusterScoped lets a lister or a client of a kind without namespaces stand in for a namespaced one.
+func ClusterScoped[C any](unscoped C) func(namespace string) C {
+	return func(string) C { return unscoped }
+}
+
+// Informer is a cache of any kind, as health checks see it.
+type Informer interface {
+	Kind() string
+	WaitForSync(ctx context.Context) bool
+	Err() error
+}
+
+// CacheOptions says how much of each object a cache keeps.
+type CacheOptions[T Object] struct {
+	// Kind is needed only where it is not the name of T.
+	Kind string
 	// Trim cuts an object down in place before it is stored, and may see one object twice.
 	// The default drops the bulk of managedFields.
 	Trim func(T)
 	// Same reports that an update changes nothing that handlers read. The default is false.
 	Same func(before, after T) bool
-	// ListFailed, if set, hears why a list failed. The cache keeps trying.
-	ListFailed func(error)
+	// OnError, if set, hears why a list or a watch failed. The informer keeps trying.
+	OnError func(error)
 }
 
-// Cache is an informer whose Get also sees our own writes. Callers must not change what it returns.
+// Cache is a lister whose Get also sees our own writes. Callers must not change what it returns.
 type Cache[T Object] struct {
+	options  CacheOptions[T]
 	informer cache.TypedSharedIndexInformer[T]
-	trim     func(T)
-	same     func(before, after T) bool
+	lister   func(namespace string) Lister[T]
+	convert  func(runtime.Object) T
 
-	mu        sync.Mutex
-	delivered []cache.DoneChecker
-	handlers  map[cache.ResourceEventHandlerRegistration]func(before, after T)
-	// written holds the results of our writes until the informer has seen them.
-	written map[cache.ObjectName]T
+	mu       sync.Mutex
+	handlers map[cache.ResourceEventHandlerRegistration]func(before, after T)
+	// assumed holds the results of our writes until the informer has seen them.
+	assumed map[cache.ObjectName]T
+
+	failure         error
+	failedAt        time.Time
+	failedAtVersion string
 }
 
-// NewCache returns a cache of the objects that source describes.
-func NewCache[T Object](example T, source Source[T]) *Cache[T] {
-	if source.Trim == nil {
-		source.Trim = TrimManagedFields[T]
+// NewCache joins a generated informer, which must not have started, with its lister.
+func NewCache[T Object, L Lister[T]](informer cache.SharedIndexInformer, lister func(namespace string) L, options CacheOptions[T]) *Cache[T] {
+	if options.Kind == "" {
+		options.Kind = reflect.TypeFor[T]().Elem().Name()
 	}
-	lw := source.listWatch(func(page runtime.Object) (runtime.Object, error) {
-		return page, meta.EachListItem(page, func(item runtime.Object) error {
-			source.Trim(item.(T))
-			return nil
-		})
-	})
-	informer := cache.NewSharedIndexInformer(lw, example, 0, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})
-	return WrapInformer(cache.NewTypedSharedIndexInformer[T](informer), source.Trim, source.Same)
-}
-
-// listWatch lists consistently, which keeps a new leader from acting on the past. Such a list
-// also comes in pages, and shrink cuts each down before the next arrives.
-func (s Source[T]) listWatch(shrink func(page runtime.Object) (runtime.Object, error)) *cache.ListWatch {
-	lw := cache.NewFilteredListWatchFromClient(s.Client, s.Resource, s.Namespace, func(options *metav1.ListOptions) {
-		options.LabelSelector, options.FieldSelector = s.LabelSelector, s.FieldSelector
-	})
-	list := lw.ListWithContextFunc
-	lw.ListWithContextFunc = func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		options.ResourceVersion, options.Limit = "", listPageSize
-		page, err := list(ctx, options)
-		if err != nil {
-			if s.ListFailed != nil {
-				s.ListFailed(err)
-			}
-			return nil, err
-		}
-		return shrink(page)
+	if options.Trim == nil {
+		options.Trim = trimManagedFields[T]
 	}
-	return lw
-}
-
-// WrapInformer makes a cache of a generated informer that has not started. Trim and same
-// mean what they do in Source; same may be nil.
-func WrapInformer[T Object](informer cache.TypedSharedIndexInformer[T], trim func(T), same func(before, after T) bool) *Cache[T] {
 	c := &Cache[T]{
-		informer: informer, trim: trim, same: same,
-		handlers: map[cache.ResourceEventHandlerRegistration]func(T, T){}, written: map[cache.ObjectName]T{},
+		options: options, informer: cache.NewTypedSharedIndexInformer[T](informer),
+		lister:   func(namespace string) Lister[T] { return lister(namespace) },
+		convert:  func(obj runtime.Object) T { return obj.(T) },
+		handlers: map[cache.ResourceEventHandlerRegistration]func(T, T){}, assumed: map[cache.ObjectName]T{},
 	}
-	utilruntime.Must(informer.SetTransform(func(obj any) (any, error) { // the signature is client-go's
-		trim(obj.(T))
-		return obj, nil
-	}))
-	registration, err := informer.AddTypedEventHandler(cache.TypedResourceEventHandlerFuncs[T]{
+	utilruntime.Must(informer.SetTransform(func(obj any) (any, error) { return c.transform(obj.(runtime.Object)), nil })) // the signature is client-go's
+	utilruntime.Must(informer.SetWatchErrorHandlerWithContext(c.recordFailure))
+	_, err := c.informer.AddTypedEventHandler(cache.TypedResourceEventHandlerFuncs[T]{
 		AddFunc:    func(obj T) { c.pending(cache.MetaObjectToName(obj)) },
 		UpdateFunc: func(_, obj T) { c.pending(cache.MetaObjectToName(obj)) },
 		DeleteFunc: func(obj cache.DeletedObject[T]) { c.pending(obj.GetObjectName()) },
 	})
 	utilruntime.Must(err)
-	c.delivered = append(c.delivered, registration.HasSyncedChecker())
 	return c
 }
 
-// TrimManagedFields keeps who wrote an object and drops the field lists, which are often half of it.
-func TrimManagedFields[T Object](obj T) {
+// Generated is an informer as a factory returns it.
+type Generated interface {
+	Informer() cache.SharedIndexInformer
+}
+
+// CacheOf is NewCache for objects that are kept whole.
+func CacheOf[T Object, L Lister[T]](generated Generated, lister func(namespace string) L) *Cache[T] {
+	return NewCache(generated.Informer(), lister, CacheOptions[T]{})
+}
+
+// ListOptions returns the tweak for an informer factory. Besides selecting, it asks for a
+// consistent first list, which keeps a new leader from acting on the past.
+func ListOptions(selectors metav1.ListOptions) func(*metav1.ListOptions) {
+	return func(options *metav1.ListOptions) {
+		options.LabelSelector, options.FieldSelector = selectors.LabelSelector, selectors.FieldSelector
+		if options.ResourceVersion == "0" {
+			options.ResourceVersion = ""
+		}
+	}
+}
+
+// Named returns the selectors for the object of that name, or for all if it is empty.
+func Named(name string) metav1.ListOptions {
+	if name == "" {
+		return metav1.ListOptions{}
+	}
+	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
+}
+
+// transform makes what the cache stores of what the server sent. It may see its own result.
+func (c *Cache[T]) transform(sent runtime.Object) T {
+	obj := c.convert(sent)
+	c.options.Trim(obj)
+	return obj
+}
+
+// trimManagedFields keeps who wrote an object and drops the field lists, which are often half of it.
+func trimManagedFields[T Object](obj T) {
 	managers := obj.GetManagedFields()
 	for i := range managers {
 		managers[i].FieldsV1 = nil
 	}
+	obj.SetManagedFields(managers)
 }
 
-// Run fills the cache and keeps it current until ctx ends.
-func (c *Cache[T]) Run(ctx context.Context) { c.informer.RunWithContext(ctx) }
+// Kind names the kind that the cache holds.
+func (c *Cache[T]) Kind() string { return c.options.Kind }
 
-// WaitForSync waits until the cache is full and its handlers have seen every first object.
-func (c *Cache[T]) WaitForSync(ctx context.Context) bool {
-	c.mu.Lock()
-	delivered := c.delivered
-	c.mu.Unlock()
-	return cache.WaitFor(ctx, "", delivered...)
-}
+// StartWithContext starts an informer that belongs to no factory.
+func (c *Cache[T]) StartWithContext(ctx context.Context) { go c.informer.RunWithContext(ctx) }
 
-// HasSynced reports whether the cache is full.
+// HasSynced reports whether the cache has held a whole list.
 func (c *Cache[T]) HasSynced() bool { return c.informer.HasSynced() }
+
+// WaitForSync waits until the cache is synced and its handlers have seen every first object.
+func (c *Cache[T]) WaitForSync(ctx context.Context) bool {
+	checkers := []cache.DoneChecker{c.informer.HasSyncedChecker()}
+	c.mu.Lock()
+	for registration := range c.handlers {
+		checkers = append(checkers, registration.HasSyncedChecker())
+	}
+	c.mu.Unlock()
+	return cache.WaitFor(ctx, "", checkers...)
+}
+
+// Err says why the cache cannot fill or has fallen behind, if it has.
+func (c *Cache[T]) Err() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	// An informer does not report a recovery, but its version moves, or the errors stop.
+	if c.informer.LastSyncResourceVersion() != c.failedAtVersion || time.Since(c.failedAt) > failureExpiry {
+		return nil
+	}
+	return c.failure
+}
+
+func (c *Cache[T]) recordFailure(ctx context.Context, reflector *cache.Reflector, err error) {
+	cache.DefaultWatchErrorHandler(ctx, reflector, err)
+	c.mu.Lock()
+	c.failure, c.failedAt, c.failedAtVersion = err, time.Now(), reflector.LastSyncResourceVersion()
+	c.mu.Unlock()
+	if c.options.OnError != nil {
+		c.options.OnError(err)
+	}
+}
 
 // OnChange calls handle for each change until ctx ends. Before is nil for a new object and
 // after is nil for a deleted one; an object that was replaced under its name is both in turn.
-// The deletion of an object given to Wrote may be told twice, and from another goroutine.
+// The deletion of an object given to Assume may be told twice, and from another goroutine.
 func (c *Cache[T]) OnChange(ctx context.Context, handle func(before, after T)) {
 	var none T
 	registration, err := c.informer.AddTypedEventHandler(cache.TypedResourceEventHandlerFuncs[T]{
@@ -156,7 +205,7 @@ func (c *Cache[T]) OnChange(ctx context.Context, handle func(before, after T)) {
 			case before.GetUID() != after.GetUID():
 				handle(before, none)
 				handle(none, after)
-			case c.same == nil || !c.same(before, after):
+			case c.options.Same == nil || !c.options.Same(before, after):
 				handle(before, after)
 			}
 		},
@@ -171,9 +220,8 @@ func (c *Cache[T]) OnChange(ctx context.Context, handle func(before, after T)) {
 		return // the informer has stopped, so there is nothing left to hear
 	}
 	c.mu.Lock()
-	c.delivered = append(c.delivered, registration.HasSyncedChecker())
+	defer c.mu.Unlock()
 	c.handlers[registration] = handle
-	c.mu.Unlock()
 	context.AfterFunc(ctx, func() {
 		_ = c.informer.RemoveEventHandler(registration)
 		c.mu.Lock()
@@ -195,37 +243,26 @@ func (c *Cache[T]) OnEach(ctx context.Context, handle func(obj T)) {
 	})
 }
 
-// AddIndex adds an index for ByIndex. Call it before Run.
+// AddIndex adds an index for ByIndex. Call it before the informer starts.
 func (c *Cache[T]) AddIndex(name string, values func(T) []string) {
 	utilruntime.Must(c.informer.AddTypedIndexers(cache.TypedIndexers[T]{
 		name: func(obj T) ([]string, error) { return values(obj), nil },
 	}))
 }
 
-// Get returns the named object, never older than the last one given to Wrote.
+// Get returns the named object, never older than the last one given to Assume.
 func (c *Cache[T]) Get(namespace, name string) (T, bool) {
-	key := cache.NewObjectName(namespace, name)
-	if obj, ok := c.pending(key); ok {
+	if obj, ok := c.pending(cache.NewObjectName(namespace, name)); ok {
 		return obj, true
 	}
-	item, _, _ := c.informer.GetStore().GetByKey(key.String())
-	obj, ok := item.(T)
-	return obj, ok
+	obj, err := c.lister(namespace).Get(name)
+	return obj, err == nil
 }
 
-// List returns all objects in no order. Unlike Get, it may lag behind our writes.
-func (c *Cache[T]) List() []T {
-	items := c.informer.GetStore().List()
-	objects := make([]T, len(items))
-	for i, item := range items {
-		objects[i] = item.(T)
-	}
+// List returns the objects of a namespace, or of all, in no order. Unlike Get, it may lag behind our writes.
+func (c *Cache[T]) List(namespace string) []T {
+	objects, _ := c.lister(namespace).List(labels.Everything()) // only what is no API object fails
 	return objects
-}
-
-// InNamespace is List for one namespace.
-func (c *Cache[T]) InNamespace(namespace string) []T {
-	return c.ByIndex(cache.NamespaceIndex, namespace)
 }
 
 // ByIndex is List for one value of an index.
@@ -235,17 +272,17 @@ func (c *Cache[T]) ByIndex(index, value string) []T {
 	return objects
 }
 
-// Wrote takes over what the server returned for a write, trims it, and serves it from Get
-// until the informer catches up. The object must be one that the cache's selectors match.
-func (c *Cache[T]) Wrote(obj T) {
-	c.trim(obj)
+// Assume takes over what the server returned for a write, trims it, and serves it from Get
+// until the informer catches up. The object must be one that the informer selects.
+func (c *Cache[T]) Assume(obj T) {
+	c.options.Trim(obj)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.Reached(obj.GetResourceVersion()) {
+	if c.reached(obj) {
 		return
 	}
-	c.written[cache.MetaObjectToName(obj)] = obj
-	if _, stored, _ := c.informer.GetStore().Get(obj); !stored {
+	c.assumed[cache.MetaObjectToName(obj)] = obj
+	if _, err := c.lister(obj.GetNamespace()).Get(obj.GetName()); err != nil {
 		c.confirm(obj)
 	}
 }
@@ -254,7 +291,7 @@ func (c *Cache[T]) Wrote(obj T) {
 // up. A new list can skip the object's whole life, and then no event would.
 func (c *Cache[T]) confirm(obj T) {
 	time.AfterFunc(confirmDelay, func() {
-		reached := c.Reached(obj.GetResourceVersion())
+		reached := c.reached(obj)
 		switch _, exists := c.Get(obj.GetNamespace(), obj.GetName()); {
 		case c.informer.IsStopped():
 		case !reached:
@@ -271,9 +308,9 @@ func (c *Cache[T]) confirm(obj T) {
 	})
 }
 
-// Reached reports whether lists already show the write that returned resourceVersion.
-func (c *Cache[T]) Reached(resourceVersion string) bool {
-	order, err := resourceversion.CompareResourceVersion(c.informer.GetStore().LastStoreSyncResourceVersion(), resourceVersion)
+// reached reports whether the lister shows the write that returned obj, or something later.
+func (c *Cache[T]) reached(obj T) bool {
+	order, err := resourceversion.CompareResourceVersion(c.informer.GetStore().LastStoreSyncResourceVersion(), obj.GetResourceVersion())
 	return err == nil && order >= 0
 }
 
@@ -281,9 +318,9 @@ func (c *Cache[T]) Reached(resourceVersion string) bool {
 func (c *Cache[T]) pending(key cache.ObjectName) (T, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	obj, ok := c.written[key]
-	if ok && c.Reached(obj.GetResourceVersion()) {
-		delete(c.written, key)
+	obj, ok := c.assumed[key]
+	if ok && c.reached(obj) {
+		delete(c.assumed, key)
 		return obj, false
 	}
 	return obj, ok

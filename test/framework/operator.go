@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/zonewise/zonewise/internal/operator"
+	"github.com/zonewise/zonewise/pkg/controller/loop"
 	"github.com/zonewise/zonewise/test/framework/faults"
 )
 
@@ -34,7 +35,7 @@ type Middleware = func(http.RoundTripper) http.RoundTripper
 
 // StartOperator runs loops until ctx ends or Stop is called. All their calls, to the API
 // server and elsewhere, pass through injector, which may be nil. It logs to ctx's logger.
-func (c *Cluster) StartOperator(ctx context.Context, injector *faults.Injector, loops ...operator.Loop) (*Operator, error) {
+func (c *Cluster) StartOperator(ctx context.Context, injector *faults.Injector, loops ...loop.Loop) (*Operator, error) {
 	options := operator.Options{Loops: loops}
 	if injector != nil {
 		options.WrapOutbound = injector.Wrap
@@ -69,7 +70,7 @@ func (c *Cluster) runOperator(ctx context.Context, options operator.Options) (*O
 }
 
 // Start stops the fixture's operator if it has one, and runs loops until Stop or the test's end.
-func (f *Fixture) Start(loops ...operator.Loop) {
+func (f *Fixture) Start(loops ...loop.Loop) {
 	f.Helper()
 	f.Stop()
 	f.Operator = Must(f.cluster.StartOperator(f.LogContext(), f.Faults, loops...))(f)
@@ -93,7 +94,7 @@ func (f *Fixture) Kill() {
 
 // StartCandidate runs one more operator until the test ends, which competes for the Lease in
 // zonewise-system that is named as the namespace. Its calls pass through Faults and then through wrap.
-func (f *Fixture) StartCandidate(leaseDuration time.Duration, wrap Middleware, loops ...operator.Loop) *Operator {
+func (f *Fixture) StartCandidate(leaseDuration time.Duration, wrap Middleware, loops ...loop.Loop) *Operator {
 	f.Helper()
 	candidate := Must(f.cluster.runOperator(f.LogContext(), operator.Options{
 		Loops: loops, Election: &operator.Election{Namespace: "zonewise-system", Name: f.Namespace, LeaseDuration: leaseDuration},

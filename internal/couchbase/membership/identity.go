@@ -106,9 +106,14 @@ func identityOf(cluster *v1alpha1.CouchbaseCluster, obj metav1.Object) (identity
 	return identity, ok
 }
 
-// OwnsPod reports whether the pod is this very cluster's, and not a predecessor's.
+// OwnsPod reports whether the pod is this very cluster's, or was left without an owner by an
+// earlier one of its name.
 func OwnsPod(cluster *v1alpha1.CouchbaseCluster, pod *corev1.Pod) bool {
-	return pod.Namespace == cluster.Namespace && metav1.IsControlledBy(pod, cluster)
+	if owner := metav1.GetControllerOfNoCopy(pod); pod.Namespace != cluster.Namespace || owner != nil {
+		return pod.Namespace == cluster.Namespace && owner.UID == cluster.UID
+	}
+	identity, ok := identityOf(cluster, pod)
+	return ok && identity.Name == pod.Name
 }
 
 // OwnsClaim reports whether the claim was made for this cluster, or for an earlier one of its name

@@ -42,8 +42,10 @@ func (d *decision) report(state outcome.Outcome) {
 	if state.Reason == "" {
 		state = d.summarize(waits)
 	}
-	if stalled := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionStalled); stalled != nil && (IsRoutine(state.Reason) || state.Reason == ReasonUnreachable) {
-		state = outcome.Outcome{Reason: stalled.Reason, Message: stalled.Message}
+	if d.Failure == nil {
+		meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionStalled)
+	} else if d.set(v1alpha1.ConditionStalled, *d.Failure, d.Failure.Reason); IsRoutine(state.Reason) || state.Reason == ReasonUnreachable {
+		state = *d.Failure
 	}
 	d.set(v1alpha1.ConditionReady, state, ReasonReady)
 	if len(d.members) == 0 {

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/zonewise/zonewise/internal/couchbase"
+	"github.com/zonewise/zonewise/internal/outcome"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
 )
 
@@ -47,6 +48,8 @@ type Snapshot struct {
 	Server *Server
 	// Answers holds, by name, what the members that were asked said about themselves.
 	Answers map[string]Answer
+	// Failure says why the last attempt to act on this spec failed, if it did.
+	Failure *outcome.Outcome
 	Now     time.Time
 	// RetryDelay is the wait before a rebalance is tried a second time. Later waits double.
 	RetryDelay time.Duration

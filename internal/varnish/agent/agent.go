@@ -46,7 +46,7 @@ var (
 
 type agent struct {
 	config              Config
-	traffic, background *controller.Runner
+	traffic, background controller.Queue
 	inputs              *inputs
 	metrics             *metrics
 	reporter            *reporter
@@ -88,13 +88,14 @@ func Run(ctx context.Context, config Config) error {
 	}
 	a := &agent{config: config, metrics: newMetrics(), varnishd: &varnishd{config: config}}
 	a.status.Store(&status{unready: "starting"})
-	a.traffic = controller.NewRunner(controller.Config{Name: "traffic", Workers: 1, MaxBackoff: time.Second, Sync: a.syncTraffic})
-	a.background = controller.NewRunner(controller.Config{Name: "background", Workers: 2, MaxBackoff: 10 * time.Second, Sync: a.syncBackground})
-	a.inputs = newInputs(ctx, config, api, &running, func(delay time.Duration) { a.traffic.EnqueueAfter(followKey, delay) })
-	a.reporter = newReporter(ctx, config, api, a.inputs, func(delay time.Duration) { a.background.EnqueueAfter(reportKey, delay) })
+	traffic := controller.NewRunner(controller.Config{Name: "traffic", Workers: 1, MaxBackoff: time.Second})
+	background := controller.NewRunner(controller.Config{Name: "background", Workers: 2, MaxBackoff: 10 * time.Second})
+	a.traffic, a.background = traffic.NewQueue("traffic", a.syncTraffic), background.NewQueue("background", a.syncBackground)
+	a.inputs = newInputs(ctx, config, api, func(delay time.Duration) { a.traffic.AddAfter(followKey, delay) })
+	a.reporter = newReporter(ctx, config, api, a.inputs, func(delay time.Duration) { a.background.AddAfter(reportKey, delay) })
 	a.purger = &purger{config: config, inputs: a.inputs, metrics: a.metrics, running: &running}
 	a.inputs.cluster.OnChange(ctx, func(_, vc *v1alpha1.VarnishCluster) {
-		a.background.Enqueue(purgeKey)
+		a.background.Add(purgeKey)
 		if vc != nil && config.SetLogging != nil {
 			config.SetLogging(vc.Spec.LogLevel, vc.Spec.LogFormat)
 		}
@@ -106,8 +107,9 @@ func Run(ctx context.Context, config Config) error {
 
 	// Neither runner waits for the caches: varnishd is looked after while the API server is away.
 	a.inputs.start()
-	running.Go(func() { a.background.Run(ctx, func() {}) })
-	a.traffic.Run(ctx, func() { a.traffic.Enqueue(checkKey) })
+	a.traffic.Add(checkKey)
+	running.Go(func() { background.Run(ctx) })
+	traffic.Run(ctx)
 	a.varnishd.disconnect()
 	return nil
 }

@@ -8,13 +8,16 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/types"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/client-go/gentype"
 	"k8s.io/client-go/rest"
 
 	"github.com/zonewise/zonewise/internal/version"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
+	"github.com/zonewise/zonewise/pkg/controller"
+	varnishclient "github.com/zonewise/zonewise/pkg/generated/clientset/versioned/typed/varnish/v1alpha1"
 )
 
 const (
@@ -25,8 +28,9 @@ const (
 // clients know only the five kinds that the agent uses. A clientset would link every API
 // group, which costs more memory than all else here.
 type clients struct {
-	scheme        *runtime.Scheme
-	core, varnish *rest.RESTClient
+	scheme   *runtime.Scheme
+	core     rest.Interface
+	clusters varnishclient.VarnishClustersGetter
 }
 
 func newClients(config *rest.Config) (*clients, error) {
@@ -34,32 +38,40 @@ func newClients(config *rest.Config) (*clients, error) {
 	scheme.AddKnownTypes(corev1.SchemeGroupVersion, &corev1.Event{},
 		&corev1.Pod{}, &corev1.PodList{}, &corev1.Node{}, &corev1.NodeList{}, &corev1.ConfigMap{}, &corev1.ConfigMapList{})
 	metav1.AddToGroupVersion(scheme, corev1.SchemeGroupVersion)
-	if err := v1alpha1.AddToScheme(scheme); err != nil {
-		return nil, err
-	}
+	utilruntime.Must(v1alpha1.AddToScheme(scheme))
 
 	config = rest.CopyConfig(config)
 	config.UserAgent = component + "/" + version.Version
 	config.QPS = -1
 	config.DisableCompression = true
-	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
-	httpClient, err := rest.HTTPClientFor(config)
-	if err != nil {
-		return nil, err
-	}
-	client := func(path string, group schema.GroupVersion, contentType string) (*rest.RESTClient, error) {
-		config.APIPath, config.GroupVersion, config.ContentType = path, &group, contentType
-		return rest.RESTClientForConfigAndClient(config, httpClient)
-	}
-	core, coreErr := client("/api", corev1.SchemeGroupVersion, runtime.ContentTypeProtobuf)
-	varnish, varnishErr := client("/apis", v1alpha1.SchemeGroupVersion, runtime.ContentTypeJSON)
-	return &clients{scheme: scheme, core: core, varnish: varnish}, errors.Join(coreErr, varnishErr)
+	codecs := serializer.NewCodecFactory(scheme)
+	varnish, varnishErr := controller.NewLenientClient(config, v1alpha1.SchemeGroupVersion, codecs)
+	config.APIPath, config.GroupVersion = "/api", &corev1.SchemeGroupVersion
+	config.ContentType, config.NegotiatedSerializer = runtime.ContentTypeProtobuf, codecs.WithoutConversion()
+	core, coreErr := rest.RESTClientFor(config)
+	return &clients{scheme: scheme, core: core, clusters: varnishclient.New(varnish)}, errors.Join(coreErr, varnishErr)
+}
+
+func (c *clients) pods(namespace string) *gentype.ClientWithList[*corev1.Pod, *corev1.PodList] {
+	return coreClient[*corev1.Pod, *corev1.PodList](c, "pods", namespace)
+}
+
+func (c *clients) configMaps(namespace string) *gentype.ClientWithList[*corev1.ConfigMap, *corev1.ConfigMapList] {
+	return coreClient[*corev1.ConfigMap, *corev1.ConfigMapList](c, "configmaps", namespace)
+}
+
+func (c *clients) nodes() *gentype.ClientWithList[*corev1.Node, *corev1.NodeList] {
+	return coreClient[*corev1.Node, *corev1.NodeList](c, "nodes", "")
+}
+
+func coreClient[T controller.Object, L runtime.Object](c *clients, resource, namespace string) *gentype.ClientWithList[T, L] {
+	return gentype.NewClientWithList(resource, c.core, runtime.NewParameterCodec(c.scheme), namespace, controller.NewObject[T], controller.NewObject[L])
 }
 
 // eventSink is a record.EventSink, whose methods take no context.
 type eventSink struct {
 	ctx  context.Context
-	core *rest.RESTClient
+	core rest.Interface
 }
 
 func (s eventSink) Create(event *corev1.Event) (*corev1.Event, error) {

@@ -61,7 +61,7 @@ func (a *agent) apply(ctx context.Context, s *snapshot) error {
 			continue
 		}
 		if wait := time.Until(r.notBefore); wait > 0 {
-			a.traffic.EnqueueAfter(followKey, wait)
+			a.traffic.AddAfter(followKey, wait)
 			continue
 		}
 		start := time.Now()
@@ -76,7 +76,7 @@ func (a *agent) apply(ctx context.Context, s *snapshot) error {
 		}
 		a.metrics.reloads.WithLabelValues("error").Inc()
 		r.fail(failure, time.Since(start))
-		a.traffic.EnqueueAfter(followKey, r.backoff)
+		a.traffic.AddAfter(followKey, r.backoff)
 	}
 	return nil
 }
@@ -114,7 +114,7 @@ func (a *agent) serve(ctx context.Context, r *revision, s *snapshot) error {
 	}
 	if wait := a.pace.wait(urgency, time.Now()); wait > 0 {
 		klog.FromContext(ctx).V(4).Info("Putting a compile off, so that changes merge", "for", wait)
-		a.traffic.EnqueueAfter(followKey, wait)
+		a.traffic.AddAfter(followKey, wait)
 		return nil
 	}
 
@@ -130,7 +130,7 @@ func (a *agent) serve(ctx context.Context, r *revision, s *snapshot) error {
 	a.metrics.reloadSeconds.Observe(a.pace.took.Seconds())
 	klog.FromContext(ctx).V(2).Info("Loaded VCL", "vcl", next.Name, "backends", len(next.Declared), "took", a.pace.took, "weights", view.Weights().Reason)
 	a.recordServed(ctx, r)
-	a.traffic.Enqueue(followKey) // for the pods that a start left out
+	a.traffic.Add(followKey) // for the pods that a start left out
 	return a.varnishd.inspect(ctx)
 }
 

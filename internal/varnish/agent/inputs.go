@@ -6,11 +6,10 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/fields"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/zonewise/zonewise/internal/topology"
@@ -23,10 +22,9 @@ import (
 // inputs are the API objects that an agent follows.
 type inputs struct {
 	// ctx bounds the watches, which are started long after the agent is.
-	ctx     context.Context
-	config  Config
-	api     *clients
-	running *sync.WaitGroup
+	ctx    context.Context
+	config Config
+	api    *clients
 	// wake asks for a snapshot to be taken after a delay.
 	wake func(time.Duration)
 
@@ -35,8 +33,9 @@ type inputs struct {
 	nodes       *controller.Cache[*corev1.Node]
 
 	// The rest belongs to the caller of snapshot.
-	configMap *watch[*corev1.ConfigMap]
-	pods      map[podQuery]*watch[*corev1.Pod]
+	configMapName string
+	configMap     *watch[*corev1.ConfigMap]
+	pods          map[podQuery]*watch[*corev1.Pod]
 	// wanted is the newest spec. selecting is the newest one whose pods are all known: until
 	// then the old backends stay, so that a new selector never leaves a moment without any.
 	wanted, selecting *v1alpha1.VarnishCluster
@@ -55,17 +54,13 @@ type snapshot struct {
 	terminating      bool
 }
 
-func newInputs(ctx context.Context, config Config, api *clients, running *sync.WaitGroup, wake func(time.Duration)) *inputs {
-	in := &inputs{ctx: ctx, config: config, api: api, running: running, wake: wake, pods: map[podQuery]*watch[*corev1.Pod]{}}
-	in.cluster = controller.NewCache(&v1alpha1.VarnishCluster{}, controller.Source[*v1alpha1.VarnishCluster]{
-		Client: api.varnish, Resource: v1alpha1.VarnishClusterResource.Resource, Namespace: config.Namespace, FieldSelector: named(config.ClusterName),
-		Same: func(before, after *v1alpha1.VarnishCluster) bool { return before.Generation == after.Generation },
-	})
-	in.self = controller.NewCache(&corev1.Pod{}, controller.Source[*corev1.Pod]{
-		Client: api.core, Resource: "pods", Namespace: config.Namespace, FieldSelector: named(config.PodName),
-	})
-	in.peers = controller.NewCache(&corev1.Pod{}, in.podSource(podQuery{config.Namespace, backends.PeerLabels(config.ClusterName).String()}))
-	in.nodes = controller.NewCache(&corev1.Node{}, controller.Source[*corev1.Node]{Client: api.core, Resource: "nodes", Trim: topology.Trim, Same: topology.Same})
+func newInputs(ctx context.Context, config Config, api *clients, wake func(time.Duration)) *inputs {
+	in := &inputs{ctx: ctx, config: config, api: api, wake: wake, pods: map[podQuery]*watch[*corev1.Pod]{}}
+	in.cluster = controller.NewPagedCache(api.clusters.VarnishClusters(config.Namespace), controller.Named(config.ClusterName),
+		controller.CacheOptions[*v1alpha1.VarnishCluster]{Same: func(before, after *v1alpha1.VarnishCluster) bool { return before.Generation == after.Generation }})
+	in.self = controller.NewPagedCache(api.pods(config.Namespace), controller.Named(config.PodName), controller.CacheOptions[*corev1.Pod]{})
+	in.peers = in.newPodCache(podQuery{config.Namespace, backends.PeerLabels(config.ClusterName).String()}, nil)
+	in.nodes = controller.NewPagedCache(api.nodes(), metav1.ListOptions{}, controller.CacheOptions[*corev1.Node]{Trim: topology.Trim, Same: topology.Same})
 
 	in.cluster.OnChange(ctx, func(_, _ *v1alpha1.VarnishCluster) { wake(0) })
 	in.peers.OnChange(ctx, func(_, _ *corev1.Pod) { wake(0) })
@@ -82,28 +77,25 @@ func newInputs(ctx context.Context, config Config, api *clients, running *sync.W
 	return in
 }
 
-func named(name string) string { return fields.OneTermEqualSelector("metadata.name", name).String() }
-
-func (in *inputs) podSource(query podQuery) controller.Source[*corev1.Pod] {
-	return controller.Source[*corev1.Pod]{
-		Client: in.api.core, Resource: "pods", Namespace: query.namespace, LabelSelector: query.selector,
-		Trim: backends.Trim, Same: backends.Same,
-	}
+func (in *inputs) newPodCache(query podQuery, onError func(error)) *controller.Cache[*corev1.Pod] {
+	return controller.NewPagedCache(in.api.pods(query.namespace), metav1.ListOptions{LabelSelector: query.selector},
+		controller.CacheOptions[*corev1.Pod]{Trim: backends.Trim, Same: backends.Same, OnError: onError})
 }
 
 func (in *inputs) start() {
-	for _, informer := range []controller.Informer{in.cluster, in.self, in.peers, in.nodes} {
-		in.run(in.ctx, informer)
-	}
+	startCache(in.ctx, in, in.cluster)
+	startCache(in.ctx, in, in.self)
+	startCache(in.ctx, in, in.peers)
+	startCache(in.ctx, in, in.nodes)
 }
 
-func (in *inputs) run(ctx context.Context, informer controller.Informer) {
-	in.running.Go(func() { informer.Run(ctx) })
-	in.running.Go(func() {
-		if informer.WaitForSync(ctx) {
+func startCache[T controller.Object](ctx context.Context, in *inputs, objects *controller.Cache[T]) {
+	objects.StartWithContext(ctx)
+	go func() {
+		if objects.WaitForSync(ctx) {
 			in.wake(0)
 		}
-	})
+	}()
 }
 
 func (in *inputs) ownCluster() (*v1alpha1.VarnishCluster, bool) {
@@ -124,11 +116,17 @@ func (in *inputs) nodeLabels(name string) map[string]string {
 // snapshot points the watches at what the spec names and reads them. If it cannot yet, it says
 // what it waits for.
 func (in *inputs) snapshot() (s *snapshot, waitingFor string) {
+	waitingFor = fmt.Sprintf("VarnishCluster %s/%s", in.config.Namespace, in.config.ClusterName)
+	// Once the cluster is deleted, or what we read of it is invalid, its last spec serves.
 	if vc, ok := in.ownCluster(); ok {
-		in.wanted = vc // once it is deleted, its last spec serves for as long as the pod lives
+		if err := controller.InvalidField(vc, "spec.backend", "spec.vcl"); err != nil {
+			waitingFor += ": " + err.Error()
+		} else {
+			in.wanted = vc
+		}
 	}
 	if in.wanted == nil {
-		return nil, fmt.Sprintf("VarnishCluster %s/%s", in.config.Namespace, in.config.ClusterName)
+		return nil, waitingFor
 	}
 	s = &snapshot{cluster: in.wanted}
 	s.configMap, s.configMapProblem = in.readConfigMap()
@@ -144,7 +142,7 @@ func (in *inputs) snapshot() (s *snapshot, waitingFor string) {
 	var problems []string
 	for _, query := range queries(in.selecting) {
 		if w := in.pods[query]; w.HasSynced() {
-			pods = append(pods, w.List()...)
+			pods = append(pods, w.List("")...)
 		} else {
 			problems = append(problems, fmt.Sprintf("namespace %s is missing, or the pod may not list its pods", query.namespace))
 		}
@@ -156,7 +154,7 @@ func (in *inputs) snapshot() (s *snapshot, waitingFor string) {
 	s.backendProblem = strings.Join(problems, "; ")
 	s.view = vcl.View{
 		Self: in.config.PodName, Zone: topology.Zone(in.nodeLabels(in.config.NodeName)), Balancing: in.wanted.Spec.Backend.ZoneBalancing,
-		Backends: selection.Backends, Peers: backends.Peers(in.wanted, in.peers.List(), in.nodeLabels),
+		Backends: selection.Backends, Peers: backends.Peers(in.wanted, in.peers.List(""), in.nodeLabels),
 	}
 	self, found := in.ownPod()
 	s.terminating = found && self.DeletionTimestamp != nil
@@ -165,12 +163,12 @@ func (in *inputs) snapshot() (s *snapshot, waitingFor string) {
 
 func (in *inputs) readConfigMap() (configMap *corev1.ConfigMap, problem string) {
 	name := in.wanted.Spec.VCL.ConfigMapName
-	if in.configMap == nil || in.configMap.source.FieldSelector != named(name) {
+	if in.configMap == nil || in.configMapName != name {
 		if in.configMap != nil {
 			in.configMap.stop()
 		}
-		in.configMap = newWatch(in, &corev1.ConfigMap{}, controller.Source[*corev1.ConfigMap]{
-			Client: in.api.core, Resource: "configmaps", Namespace: in.config.Namespace, FieldSelector: named(name),
+		in.configMapName, in.configMap = name, newWatch(in, func(onError func(error)) *controller.Cache[*corev1.ConfigMap] {
+			return controller.NewPagedCache(in.api.configMaps(in.config.Namespace), controller.Named(name), controller.CacheOptions[*corev1.ConfigMap]{OnError: onError})
 		})
 	}
 	if !in.configMap.poll() {
@@ -189,7 +187,7 @@ func (in *inputs) watchBackends() {
 	needed, answered := queries(in.wanted), true
 	for _, query := range needed {
 		if in.pods[query] == nil {
-			in.pods[query] = newWatch(in, &corev1.Pod{}, in.podSource(query))
+			in.pods[query] = newWatch(in, func(onError func(error)) *controller.Cache[*corev1.Pod] { return in.newPodCache(query, onError) })
 		}
 		answered = in.pods[query].poll() && answered
 	}

@@ -81,7 +81,7 @@ func (p *purger) handler(logger klog.Logger, vc *v1alpha1.VarnishCluster) http.H
 			return http.StatusServiceUnavailable, nil, r.Context().Err()
 		}
 
-		results, err = purge.Purge(r.Context(), request, backends.Peers(vc, p.inputs.peers.List(), p.inputs.nodeLabels), secret, purge.Direct)
+		results, err = purge.Purge(r.Context(), request, backends.Peers(vc, p.inputs.peers.List(""), p.inputs.nodeLabels), secret, purge.Direct)
 		if err != nil {
 			p.metrics.purges.WithLabelValues("error").Inc()
 			logger.Error(err, "Purge failed", "request", request, "pods", results)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/record"
 	"k8s.io/klog/v2"
@@ -125,12 +126,13 @@ func (r *reporter) sync(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	patched := &corev1.Pod{}
-	if err := r.api.core.Patch(types.MergePatchType).Namespace(pod.Namespace).Resource("pods").Name(pod.Name).
-		Param("fieldManager", controller.FieldManager+"-agent").Body(patch).Timeout(writeTimeout).Do(ctx).Into(patched); err != nil {
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	defer cancel()
+	patched, err := r.api.pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: controller.FieldManager + "-agent"})
+	if err != nil {
 		return fmt.Errorf("annotate the own pod: %w", err)
 	}
-	r.inputs.self.Wrote(patched)
+	r.inputs.self.Assume(patched)
 	return nil
 }
 

@@ -85,10 +85,10 @@ func (a *agent) check(ctx context.Context) {
 	defer cancel()
 	if err := a.verify(ctx); err != nil {
 		a.connectionLost(ctx, err)
-		a.traffic.EnqueueAfter(checkKey, reconnectInterval)
+		a.traffic.AddAfter(checkKey, reconnectInterval)
 		return
 	}
-	a.traffic.EnqueueAfter(checkKey, checkInterval)
+	a.traffic.AddAfter(checkKey, checkInterval)
 }
 
 func (a *agent) verify(ctx context.Context) error {
@@ -100,7 +100,7 @@ func (a *agent) verify(ctx context.Context) error {
 		if a.active != nil {
 			a.active.marks = nil
 		}
-		a.traffic.Enqueue(followKey)
+		a.traffic.Add(followKey)
 	}
 	if err := v.inspect(ctx); err != nil || a.active == nil {
 		return err
@@ -109,13 +109,13 @@ func (a *agent) verify(ctx context.Context) error {
 		klog.FromContext(ctx).Info("varnishd no longer serves the VCL", "vcl", a.active.Name, "running", v.running, "active", v.vcls.Active)
 		a.active = nil
 		a.setUnready("varnishd does not serve the VCL yet")
-		a.traffic.Enqueue(followKey)
+		a.traffic.Add(followKey)
 		return nil
 	}
 	a.setReady()
 	stale, err := a.active.review(ctx, v.Client)
 	if stale {
-		a.traffic.Enqueue(followKey)
+		a.traffic.Add(followKey)
 	}
 	return err
 }
@@ -136,7 +136,7 @@ func (a *agent) connectionLost(ctx context.Context, err error) {
 	if v.problem == "" && time.Since(v.lost) > outageGracePeriod {
 		v.problem = problem
 		klog.FromContext(ctx).Error(err, "Cannot manage varnishd")
-		a.traffic.Enqueue(followKey)
+		a.traffic.Add(followKey)
 	}
 }
 

@@ -21,22 +21,16 @@ const (
 // watch is a cache that the spec asks for, and that the pod may not be allowed to fill yet.
 type watch[T controller.Object] struct {
 	*controller.Cache[T]
-	inputs  *inputs
-	example T
-	source  controller.Source[T]
-	stop    context.CancelFunc
+	inputs   *inputs
+	newCache func(onError func(error)) *controller.Cache[T]
+	stop     context.CancelFunc
 
 	created, started time.Time
 	forbidden        atomic.Bool
 }
 
-func newWatch[T controller.Object](in *inputs, example T, source controller.Source[T]) *watch[T] {
-	w := &watch[T]{inputs: in, example: example, source: source, created: time.Now()}
-	w.source.ListFailed = func(err error) {
-		if apierrors.IsForbidden(err) && !w.forbidden.Swap(true) {
-			in.wake(0)
-		}
-	}
+func newWatch[T controller.Object](in *inputs, newCache func(onError func(error)) *controller.Cache[T]) *watch[T] {
+	w := &watch[T]{inputs: in, newCache: newCache, created: time.Now()}
 	w.start()
 	return w
 }
@@ -44,9 +38,14 @@ func newWatch[T controller.Object](in *inputs, example T, source controller.Sour
 func (w *watch[T]) start() {
 	var ctx context.Context
 	ctx, w.stop = context.WithCancel(w.inputs.ctx)
-	w.Cache, w.started = controller.NewCache(w.example, w.source), time.Now()
+	w.started = time.Now()
+	w.Cache = w.newCache(func(err error) {
+		if apierrors.IsForbidden(err) && !w.forbidden.Swap(true) {
+			w.inputs.wake(0)
+		}
+	})
 	w.OnChange(ctx, func(_, _ T) { w.inputs.wake(0) })
-	w.inputs.run(ctx, w.Cache)
+	startCache(ctx, w.inputs, w.Cache)
 }
 
 // poll reports whether the watch has an answer: it is synced, or it stays forbidden. Any other

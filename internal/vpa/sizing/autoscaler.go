@@ -19,8 +19,6 @@ const (
 	// MarkerKey and MarkerValue are vpa_butler's, so that either tool can take over from the other.
 	MarkerKey   = "managedBy"
 	MarkerValue = "vpa_butler"
-	// AnnotationFlags holds Defaults.Args, so that a decision can be explained from outside.
-	AnnotationFlags = zonewisePrefix + "operator-flags"
 )
 
 // AllContainers names the policy of every container that has none of its own.
@@ -46,7 +44,6 @@ type Policy struct {
 	Mode        vpav1.UpdateMode
 	MinReplicas int32
 	Containers  []ContainerPolicy
-	Flags       string
 	// Extras is true if a VPA has fields that we never set and that a write would remove.
 	Extras bool
 }
@@ -94,7 +91,6 @@ func policyOf(vpa *vpav1.VerticalPodAutoscaler) Policy {
 		Target:      ptr.Deref(vpa.Spec.TargetRef, autoscalingv1.CrossVersionObjectReference{}),
 		Mode:        ptr.Deref(update.UpdateMode, ""),
 		MinReplicas: ptr.Deref(update.MinReplicas, 0),
-		Flags:       vpa.Annotations[AnnotationFlags],
 		Extras:      len(update.EvictionRequirements) > 0,
 	}
 	for _, entry := range ptr.Deref(vpa.Spec.ResourcePolicy, vpav1.PodResourcePolicy{}).ContainerPolicies {
@@ -137,8 +133,6 @@ func (p Policy) Differs(other Policy) string {
 		return "update policy"
 	case !slices.Equal(p.Containers, other.Containers):
 		return "container policies"
-	case p.Flags != other.Flags:
-		return "operator flags"
 	case p.Extras != other.Extras:
 		return "added fields"
 	}

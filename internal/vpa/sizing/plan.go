@@ -87,7 +87,6 @@ func Decide(in *Input) Plan {
 		Target:     autoscalingv1.CrossVersionObjectReference{APIVersion: target.APIVersion(), Kind: target.Kind, Name: target.Name},
 		Mode:       p.Settings.Mode,
 		Containers: p.containerPolicies(w, last),
-		Flags:      in.Defaults.Args(),
 	}
 	if w.Single && changesRunningPods(p.Policy.Mode) {
 		p.Policy.MinReplicas = 1 // by default, the updater leaves a lone pod alone
@@ -118,12 +117,8 @@ func (p *Plan) Change() string {
 
 // VPA returns the planned VPA as it is created.
 func (p *Plan) VPA() *vpav1.VerticalPodAutoscaler {
-	annotations := map[string]string{MarkerKey: MarkerValue}
-	if p.Policy.Flags != "" {
-		annotations[AnnotationFlags] = p.Policy.Flags
-	}
 	return &vpav1.VerticalPodAutoscaler{
-		ObjectMeta: metav1.ObjectMeta{Name: p.Name, Annotations: annotations, OwnerReferences: p.Owners},
+		ObjectMeta: metav1.ObjectMeta{Name: p.Name, Annotations: map[string]string{MarkerKey: MarkerValue}, OwnerReferences: p.Owners},
 		Spec:       p.Policy.spec(),
 	}
 }

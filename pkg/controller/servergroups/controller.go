@@ -8,6 +8,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"maps"
 	"net/http"
 	"time"
 
@@ -15,14 +16,13 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/utils/lru"
 
 	couchbaseclient "github.com/zonewise/zonewise/internal/couchbase/client"
-	"github.com/zonewise/zonewise/internal/operator"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/controller"
-	informers "github.com/zonewise/zonewise/pkg/generated/informers/externalversions/couchbase/v1alpha1"
+	"github.com/zonewise/zonewise/pkg/controller/loop"
 )
 
 const (
@@ -30,16 +30,18 @@ const (
 	Name = "servergroups"
 
 	workers = 8
-	// parallelRequests bounds the requests for single members, of all clusters together.
-	parallelRequests = 24
+	// namespaceReserve is how many clusters of one namespace may wait for a hung Couchbase at once.
+	namespaceReserve = 32
+	// parallelRequests bounds one sync's requests to the API server for single members.
+	parallelRequests = 8
 	// clusterIndex finds pods and claims by the namespace and name of their cluster.
 	clusterIndex = "cluster"
-	// ours selects the dependents of all clusters. Nothing else is cached.
-	ours = v1alpha1.LabelCluster + "," + v1alpha1.LabelManagedBy + "=" + v1alpha1.ManagedBy
 	// nodeBatching lets a burst of node changes cause one sync of each cluster.
 	nodeBatching = 200 * time.Millisecond
-	maxOverruled = 20_000
 )
+
+// childSelector selects the children of all clusters. Nothing else is cached.
+var childSelector, _ = labels.Parse(v1alpha1.LabelCluster + "," + v1alpha1.LabelManagedBy + "=" + v1alpha1.ManagedBy)
 
 // Options are the loop's flags.
 type Options struct {
@@ -65,89 +67,96 @@ func (o *Options) Validate() error {
 }
 
 // Loop returns the loop. It reads options when it starts.
-func Loop(options *Options) operator.Loop {
-	return operator.Loop{
-		Name:     Name,
-		Resource: v1alpha1.CouchbaseClusterResource,
-		Run: func(ctx context.Context, env operator.Env, ready func()) error {
+func Loop(options *Options) loop.Loop {
+	return loop.Loop{
+		Name: Name, Resource: v1alpha1.CouchbaseClusterResource,
+		Run: func(ctx context.Context, env loop.Env) error {
 			transport := couchbaseclient.NewTransport()
 			defer transport.CloseIdleConnections()
-			c := &loop{
-				Env: env, Options: *options, transport: env.Fence(transport),
-				requests: make(chan struct{}, parallelRequests), overruled: lru.New(maxOverruled),
-			}
-			c.runner = controller.NewRunner(controller.Config{Name: Name, Workers: workers, MaxBackoff: options.PollInterval, Sync: c.sync})
-			c.watch(ctx)
-
-			gauges := collector{c.clusters}
-			env.Metrics.MustRegister(gauges)
-			defer env.Metrics.Unregister(gauges)
-			c.runner.Run(ctx, ready, c.clusters, c.pods, c.claims, c.services.Cache, c.budgets.Cache)
+			c := &couchbaseController{Env: env, Options: *options, transport: env.Fence(transport)}
+			runner := controller.NewRunner(controller.Config{Name: Name, Workers: workers, NamespaceReserve: namespaceReserve, MaxBackoff: options.PollInterval})
+			c.queue = runner.NewQueue(Name, c.sync)
+			caches := c.startInformers(ctx)
+			defer env.Collect(c.collect, conditionFalse, desiredMembers, readyMembers)()
+			env.RunWhenSynced(ctx, runner, caches...)
 			return nil
 		},
 	}
 }
 
-type loop struct {
-	operator.Env
+type couchbaseController struct {
+	loop.Env
 	Options
-	runner    *controller.Runner
+	queue     controller.Queue
 	transport http.RoundTripper
-	requests  chan struct{}
-	// overruled holds the attempts that a mutating webhook has shown to be futile.
-	overruled *lru.Cache
+	failures  lastFailures
 
 	clusters *controller.Cache[*v1alpha1.CouchbaseCluster]
-	pods     *controller.Cache[*corev1.Pod]
-	claims   *controller.Cache[*corev1.PersistentVolumeClaim]
+	// Pods and claims are never applied: their specs cannot change, others label them too, and
+	// only the members in status may say when one is created or deleted.
+	pods     *controller.Applier[*corev1.Pod]
+	claims   *controller.Applier[*corev1.PersistentVolumeClaim]
 	services *controller.Applier[*corev1.Service]
 	budgets  *controller.Applier[*policyv1.PodDisruptionBudget]
+	secrets  *controller.Writer[*corev1.Secret]
 }
 
-func (c *loop) watch(ctx context.Context) {
-	c.clusters = controller.WrapInformer(
-		informers.NewTypedCouchbaseClusterInformer(c.Zonewise, metav1.NamespaceAll, 0, nil),
-		func(cluster *v1alpha1.CouchbaseCluster) { cluster.ManagedFields = nil },
-		func(before, after *v1alpha1.CouchbaseCluster) bool { return before.Generation == after.Generation })
-	c.clusters.OnEach(ctx, func(cluster *v1alpha1.CouchbaseCluster) { c.runner.Enqueue(cache.MetaObjectToName(cluster)) })
+// startInformers returns the caches that a sync needs.
+func (c *couchbaseController) startInformers(ctx context.Context) []controller.Informer {
+	zonewise, labelled, core := c.ZonewiseInformers(), c.KubeInformers(childSelector.String()), c.Kube.CoreV1()
+
+	clusters := zonewise.Couchbase().V1alpha1().CouchbaseClusters()
+	c.clusters = controller.NewCache(clusters.Informer(), clusters.Lister().CouchbaseClusters, controller.CacheOptions[*v1alpha1.CouchbaseCluster]{
+		Trim: func(cluster *v1alpha1.CouchbaseCluster) { cluster.ManagedFields = nil },
+		Same: func(before, after *v1alpha1.CouchbaseCluster) bool {
+			return before.Generation == after.Generation && maps.Equal(before.Annotations, after.Annotations)
+		},
+	})
+	c.clusters.OnEach(ctx, func(cluster *v1alpha1.CouchbaseCluster) { c.queue.Add(cache.MetaObjectToName(cluster)) })
 
 	// Nodes matter only to members that are waiting for one.
 	c.Nodes.OnChange(ctx, func(_, _ *corev1.Node) {
-		for _, cluster := range c.clusters.List() {
+		for _, cluster := range c.clusters.List(metav1.NamespaceAll) {
 			if !meta.IsStatusConditionTrue(cluster.Status.Conditions, v1alpha1.ConditionReady) {
-				c.runner.EnqueueAfter(cache.MetaObjectToName(cluster), nodeBatching)
+				c.queue.AddAfter(cache.MetaObjectToName(cluster), nodeBatching)
 			}
 		}
 	})
 
-	core, policy := c.Kube.CoreV1(), c.Kube.PolicyV1()
-	c.pods = watchDependents(ctx, c.runner, &corev1.Pod{}, core.RESTClient(), "pods", trimPod)
-	c.claims = watchDependents(ctx, c.runner, &corev1.PersistentVolumeClaim{}, core.RESTClient(), "persistentvolumeclaims", trimClaim)
-	confirmOwner := controller.NewOwnerCheck(c.Zonewise.CouchbaseV1alpha1().CouchbaseClusters)
-	c.services = controller.NewApplier(ctx, controller.Kind[*corev1.Service]{
-		Name: "Service", Empty: &corev1.Service{}, OwnerLabel: labelUID, ConfirmOwner: confirmOwner, Merge: mergeService,
-		Cache:     watchDependents(ctx, c.runner, &corev1.Service{}, core.RESTClient(), "services", nil),
-		Client:    func(namespace string) controller.Client[*corev1.Service] { return core.Services(namespace) },
-		Immutable: func(live, _ *corev1.Service) bool { return live.Spec.ClusterIP != corev1.ClusterIPNone },
-	})
-	type budget = policyv1.PodDisruptionBudget
-	c.budgets = controller.NewApplier(ctx, controller.Kind[*budget]{
-		Name: "PodDisruptionBudget", Empty: &budget{}, OwnerLabel: labelUID, ConfirmOwner: confirmOwner,
-		Merge:  func(live, desired *budget) { live.Spec = *desired.Spec.DeepCopy() },
-		Cache:  watchDependents(ctx, c.runner, &budget{}, policy.RESTClient(), "poddisruptionbudgets", nil),
-		Client: func(namespace string) controller.Client[*budget] { return policy.PodDisruptionBudgets(namespace) },
-	})
+	pods := controller.NewPagedCache(core.Pods(metav1.NamespaceAll),
+		metav1.ListOptions{LabelSelector: childSelector.String()}, controller.CacheOptions[*corev1.Pod]{Trim: trimPod})
+	c.pods = newChildren(ctx, c.queue, pods, core.Pods, nil)
+	claims := labelled.Core().V1().PersistentVolumeClaims()
+	c.claims = newChildren(ctx, c.queue, controller.NewCache(claims.Informer(), claims.Lister().PersistentVolumeClaims,
+		controller.CacheOptions[*corev1.PersistentVolumeClaim]{Trim: trimClaim}), core.PersistentVolumeClaims, nil)
+	services, budgets := labelled.Core().V1().Services(), labelled.Policy().V1().PodDisruptionBudgets()
+	c.services = newChildren(ctx, c.queue, controller.CacheOf(services, services.Lister().Services), core.Services, mergeService)
+	c.services.Immutable = func(live, _ *corev1.Service) bool { return live.Spec.ClusterIP != corev1.ClusterIPNone }
+	c.budgets = newChildren(ctx, c.queue, controller.CacheOf(budgets, budgets.Lister().PodDisruptionBudgets), c.Kube.PolicyV1().PodDisruptionBudgets, mergeBudget)
+	c.secrets = controller.NewWriter("Secret", core.Secrets, func(*corev1.Secret) {})
+
+	zonewise.StartWithContext(ctx)
+	labelled.StartWithContext(ctx)
+	pods.StartWithContext(ctx)
+	return []controller.Informer{c.Nodes, c.clusters, pods, c.claims.Cache, c.services.Cache, c.budgets.Cache}
 }
 
-// watchDependents caches one kind of dependent by cluster, and syncs the cluster of each that changes.
-func watchDependents[T controller.Object](ctx context.Context, runner *controller.Runner, empty T, client cache.Getter, resource string, trim func(T)) *controller.Cache[T] {
-	objects := controller.NewCache(empty, controller.Source[T]{Client: client, Resource: resource, LabelSelector: ours, Trim: trim})
-	clusterOf := func(obj T) cache.ObjectName {
-		return cache.NewObjectName(obj.GetNamespace(), obj.GetLabels()[v1alpha1.LabelCluster])
-	}
+// newChildren indexes a cache by cluster, and syncs the cluster of each object that changes.
+func newChildren[T controller.Object, C controller.Client[T]](
+	ctx context.Context, queue controller.Queue, objects *controller.Cache[T], client func(namespace string) C, merge func(live, desired T),
+) *controller.Applier[T] {
 	objects.AddIndex(clusterIndex, func(obj T) []string { return []string{clusterOf(obj).String()} })
-	objects.OnEach(ctx, func(obj T) { runner.Enqueue(clusterOf(obj)) })
-	return objects
+	objects.OnEach(ctx, func(obj T) { queue.Add(clusterOf(obj)) })
+	return controller.NewApplier(ctx, objects, client, controller.Rules[T]{Selector: childSelector, Adoptable: adoptable, Merge: merge})
+}
+
+func clusterOf(obj metav1.Object) cache.ObjectName {
+	return cache.NewObjectName(obj.GetNamespace(), obj.GetLabels()[v1alpha1.LabelCluster])
+}
+
+func adoptable(live, desired metav1.Object) bool {
+	return live.GetLabels()[labelUID] == desired.GetLabels()[labelUID] ||
+		childSelector.Matches(labels.Set(live.GetLabels())) && clusterOf(live) == clusterOf(desired)
 }
 
 // trimPod keeps what package membership reads.

@@ -39,8 +39,8 @@ func FuzzCredentials(f *testing.F) {
 	f.Fuzz(func(t *testing.T, username, password string) {
 		credentials, err := parseCredentials(secretOf(username, password))
 		if err != nil {
-			if reasonOf(err) != reasonBadAdminSecret {
-				t.Errorf("%v has the reason %s", err, reasonOf(err))
+			if failureOf(err).Reason != reasonBadAdminSecret {
+				t.Errorf("%v has the reason %s", err, failureOf(err).Reason)
 			}
 			return
 		}

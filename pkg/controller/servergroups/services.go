@@ -11,6 +11,7 @@ import (
 
 	"github.com/zonewise/zonewise/internal/couchbase"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
+	"github.com/zonewise/zonewise/pkg/controller"
 )
 
 const (
@@ -28,20 +29,20 @@ func sharedMeta(cluster *v1alpha1.CouchbaseCluster, suffix string) metav1.Object
 	}
 }
 
-// keepServices keeps the Service that gives members their names, and the one from whose SRV
+// syncServices keeps the Service that gives members their names, and the one from whose SRV
 // records clients find the data members.
-func (p *pass) keepServices(ctx context.Context) []error {
-	names := newService(p.Cluster, "", port("admin", couchbase.AdminPort), port("admin-tls", couchbase.AdminTLSPort))
+func (s *syncContext) syncServices(ctx context.Context) controller.Errors {
+	names := newService(s.Cluster, "", port("admin", couchbase.AdminPort), port("admin-tls", couchbase.AdminTLSPort))
 	// A node must resolve its own name before it can join, and so before it can be ready.
 	names.Spec.PublishNotReadyAddresses = true
 
 	// A record for a node that is not a member would send clients where there is no data.
-	clients := newService(p.Cluster, "-srv", port("couchbase", dataPort), port("couchbases", dataTLSPort))
+	clients := newService(s.Cluster, "-srv", port("couchbase", dataPort), port("couchbases", dataTLSPort))
 	clients.Spec.Selector[v1alpha1.LabelServicePrefix+string(v1alpha1.ServiceData)] = "enabled"
 
-	_, namesErr := p.services.Apply(ctx, names)
-	_, clientsErr := p.services.Apply(ctx, clients)
-	return []error{namesErr, clientsErr}
+	_, namesErr := s.services.Apply(ctx, s.owner, names)
+	_, clientsErr := s.services.Apply(ctx, s.owner, clients)
+	return controller.Errors{namesErr, clientsErr}
 }
 
 func newService(cluster *v1alpha1.CouchbaseCluster, suffix string, ports ...corev1.ServicePort) *corev1.Service {
@@ -57,16 +58,18 @@ func port(name string, number int32) corev1.ServicePort {
 // mergeService relies on the API server to fill a headless Service's other fields in again.
 func mergeService(live, desired *corev1.Service) { live.Spec = *desired.Spec.DeepCopy() }
 
-func (p *pass) keepBudget(ctx context.Context) error {
-	_, err := p.budgets.Apply(ctx, &policyv1.PodDisruptionBudget{
-		ObjectMeta: sharedMeta(p.Cluster, "-pdb"),
+func (s *syncContext) syncBudget(ctx context.Context) error {
+	_, err := s.budgets.Apply(ctx, s.owner, &policyv1.PodDisruptionBudget{
+		ObjectMeta: sharedMeta(s.Cluster, "-pdb"),
 		Spec: policyv1.PodDisruptionBudgetSpec{
-			Selector:     &metav1.LabelSelector{MatchLabels: p.Cluster.Selector()},
-			MinAvailable: new(intstr.FromInt32(minAvailable(&p.Cluster.Status))),
+			Selector:     &metav1.LabelSelector{MatchLabels: s.Cluster.Selector()},
+			MinAvailable: new(intstr.FromInt32(minAvailable(&s.Cluster.Status))),
 		},
 	})
 	return err
 }
+
+func mergeBudget(live, desired *policyv1.PodDisruptionBudget) { live.Spec = *desired.Spec.DeepCopy() }
 
 // minAvailable lets one pod be evicted at a time, and none while a pod without volumes has
 // the only copy of some data.

@@ -11,37 +11,38 @@ import (
 	"github.com/zonewise/zonewise/internal/couchbase"
 	couchbaseclient "github.com/zonewise/zonewise/internal/couchbase/client"
 	"github.com/zonewise/zonewise/internal/couchbase/membership"
+	"github.com/zonewise/zonewise/internal/outcome"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
 )
 
-// take asks Couchbase for one step. It never retries: the next sync reads what came of it.
-func (p *pass) take(ctx context.Context, step membership.Step) error {
-	if err := p.confirm(); err != nil {
+// executeStep asks Couchbase for one step. It never retries: the next sync reads what came of it.
+func (s *syncContext) executeStep(ctx context.Context, step membership.Step) error {
+	if err := s.confirmMembers(); err != nil {
 		return err
 	}
 	var addressee string
 	if step.Action == membership.Initialize {
 		addressee = step.Members[0]
 	} else {
-		addressee = p.Server.Member
+		addressee = s.Server.Member
 	}
-	client, err := p.dial(ctx, addressee)
+	client, err := s.dial(ctx, addressee)
 	if err == nil {
-		talk(ctx, func() { err = p.request(ctx, client, step) })
+		err = s.callCouchbase(ctx, client, step)
 	}
 	if err != nil {
 		// The cause is flattened, so that a conflict in Couchbase is not taken for a stale cache.
-		return &stall{reasonStepFailed, fmt.Sprintf("cannot %s: %v", step, err)}
+		return outcome.New(reasonStepFailed, "cannot %s: %v", step, err)
 	}
 	klog.FromContext(ctx).V(2).Info("Asked Couchbase", "step", step, "member", addressee)
-	p.Recorder.Eventf(p.Cluster, corev1.EventTypeNormal, string(step.Action), "Asked Couchbase to %s", step)
+	s.Recorder.Eventf(s.Cluster, corev1.EventTypeNormal, string(step.Action), "Asked Couchbase to %s", step)
 	return nil
 }
 
-func (p *pass) request(ctx context.Context, client couchbaseclient.Client, step membership.Step) error {
+func (s *syncContext) callCouchbase(ctx context.Context, client couchbaseclient.Client, step membership.Step) error {
 	switch step.Action {
 	case membership.Initialize:
-		return client.InitCluster(ctx, nodeSetup(p.Cluster, p.member(step.Members[0])), step.Settings, p.Cluster.Spec.Cluster.Indexer.StorageMode)
+		return client.InitCluster(ctx, nodeSetup(s.Cluster, s.member(step.Members[0])), step.Settings, s.Cluster.Spec.Cluster.Indexer.StorageMode)
 	case membership.Configure:
 		return client.Configure(ctx, step.Settings)
 	case membership.SetAutoFailover:
@@ -51,66 +52,66 @@ func (p *pass) request(ctx context.Context, client couchbaseclient.Client, step 
 	case membership.Regroup:
 		moves := map[string]string{}
 		for _, name := range step.Members {
-			moves[p.otpNode(name)] = p.member(name).Group
+			moves[s.otpNode(name)] = s.member(name).Group
 		}
-		return client.MoveNodes(ctx, p.Server.Groups, moves)
+		return client.MoveNodes(ctx, s.Server.Groups, moves)
 	case membership.AddMembers:
-		return each(step.Members, func(name string) error { return p.add(ctx, client, p.member(name)) })
+		return each(step.Members, func(name string) error { return s.add(ctx, client, s.member(name)) })
 	case membership.FailOver:
-		return client.FailOver(ctx, p.otpNodes(step.Members))
+		return client.FailOver(ctx, s.otpNodes(step.Members))
 	case membership.Recover:
-		return p.recover(ctx, client, step.Members, step.Recovery)
+		return s.recover(ctx, client, step.Members, step.Recovery)
 	case membership.Eject:
-		return each(step.Members, func(name string) error { return client.Eject(ctx, p.otpNode(name)) })
+		return each(step.Members, func(name string) error { return client.Eject(ctx, s.otpNode(name)) })
 	case membership.Rebalance:
-		return p.rebalance(ctx, client, step)
+		return s.rebalance(ctx, client, step)
 	}
 	return fmt.Errorf("unknown action %s", step.Action)
 }
 
-func (p *pass) add(ctx context.Context, cluster couchbaseclient.Client, m *v1alpha1.Member) error {
-	node, err := p.dial(ctx, m.Name)
+func (s *syncContext) add(ctx context.Context, cluster couchbaseclient.Client, m *v1alpha1.Member) error {
+	node, err := s.dial(ctx, m.Name)
 	if err != nil {
 		return err
 	}
-	setup := nodeSetup(p.Cluster, m)
+	setup := nodeSetup(s.Cluster, m)
 	if err := node.InitNode(ctx, setup); err != nil {
 		return err
 	}
-	return cluster.AddNode(ctx, p.Server.Groups.Find(m.Group), setup)
+	return cluster.AddNode(ctx, s.Server.Groups.Find(m.Group), setup)
 }
 
-func (p *pass) recover(ctx context.Context, client couchbaseclient.Client, members []string, recovery couchbase.Recovery) error {
-	return each(members, func(name string) error { return client.Recover(ctx, p.otpNode(name), recovery) })
+func (s *syncContext) recover(ctx context.Context, client couchbaseclient.Client, members []string, recovery couchbase.Recovery) error {
+	return each(members, func(name string) error { return client.Recover(ctx, s.otpNode(name), recovery) })
 }
 
-func (p *pass) rebalance(ctx context.Context, client couchbaseclient.Client, step membership.Step) error {
+func (s *syncContext) rebalance(ctx context.Context, client couchbaseclient.Client, step membership.Step) error {
 	var known []string
-	for _, node := range p.Server.Pool.Nodes {
+	for _, node := range s.Server.Pool.Nodes {
 		known = append(known, node.OTPNode)
 	}
-	err := client.Rebalance(ctx, known, p.otpNodes(step.Members))
+	err := client.Rebalance(ctx, known, s.otpNodes(step.Members))
 	if !couchbaseclient.IsDeltaRecoveryImpossible(err) || len(step.FullIfRefused) == 0 {
 		return err
 	}
 	klog.FromContext(ctx).V(2).Info("Delta recovery is impossible, recovering in full", "members", step.FullIfRefused)
-	if err := p.recover(ctx, client, step.FullIfRefused, couchbase.FullRecovery); err != nil {
+	if err := s.recover(ctx, client, step.FullIfRefused, couchbase.FullRecovery); err != nil {
 		return err
 	}
-	return client.Rebalance(ctx, known, p.otpNodes(step.Members))
+	return client.Rebalance(ctx, known, s.otpNodes(step.Members))
 }
 
-func (p *pass) member(name string) *v1alpha1.Member {
-	roster := p.Cluster.Status.Members
-	return &roster[slices.IndexFunc(roster, func(m v1alpha1.Member) bool { return m.Name == name })]
+func (s *syncContext) member(name string) *v1alpha1.Member {
+	members := s.Cluster.Status.Members
+	return &members[slices.IndexFunc(members, func(m v1alpha1.Member) bool { return m.Name == name })]
 }
 
-func (p *pass) otpNode(member string) string { return couchbase.OTPNode(p.Cluster.Host(member)) }
+func (s *syncContext) otpNode(member string) string { return couchbase.OTPNode(s.Cluster.Host(member)) }
 
-func (p *pass) otpNodes(members []string) []string {
+func (s *syncContext) otpNodes(members []string) []string {
 	names := make([]string, len(members))
 	for i, member := range members {
-		names[i] = p.otpNode(member)
+		names[i] = s.otpNode(member)
 	}
 	return names
 }

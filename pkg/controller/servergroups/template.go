@@ -3,8 +3,6 @@ package servergroups
 import (
 	"cmp"
 	"encoding/json"
-	"maps"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -80,7 +78,7 @@ func memberMeta(cluster *v1alpha1.CouchbaseCluster, m *v1alpha1.Member, name str
 	identity, _ := json.Marshal(m.MemberIdentity) // strings always encode
 	annotations[v1alpha1.AnnotationMember] = string(identity)
 	if len(template.Labels) > 0 {
-		annotations[annotationLabels] = strings.Join(slices.Sorted(maps.Keys(template.Labels)), ",")
+		annotations[annotationLabels] = controller.ListKeys(template.Labels)
 	}
 	return metav1.ObjectMeta{
 		Namespace: cluster.Namespace, Name: name,

@@ -7,8 +7,11 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/zonewise/zonewise/internal/varnish/backends"
@@ -36,17 +39,17 @@ type backendWatch struct {
 	stop     context.CancelFunc
 }
 
-func newBackendWatches(ctx context.Context, core cache.Getter, runner *controller.Runner) *backendWatches {
+func newBackendWatches(ctx context.Context, kube kubernetes.Interface, queue controller.Queue) *backendWatches {
 	return &backendWatches{
 		watches: map[cache.ObjectName]*backendWatch{},
 		start: func(cluster cache.ObjectName, selector string) *backendWatch {
 			ctx, stop := context.WithCancel(ctx)
-			pods := controller.NewCache(&corev1.Pod{}, controller.Source[*corev1.Pod]{
-				Client: core, Resource: "pods", Namespace: cluster.Namespace, LabelSelector: selector,
-				Trim: backends.Trim, Same: backends.Same,
-			})
-			pods.OnEach(ctx, func(*corev1.Pod) { runner.Enqueue(cluster) })
-			go pods.Run(ctx)
+			factory := informers.NewSharedInformerFactoryWithOptions(kube, 0, informers.WithNamespace(cluster.Namespace),
+				informers.WithTweakListOptions(controller.ListOptions(metav1.ListOptions{LabelSelector: selector})))
+			informer := factory.Core().V1().Pods()
+			pods := controller.NewCache(informer.Informer(), informer.Lister().Pods, controller.CacheOptions[*corev1.Pod]{Trim: backends.Trim, Same: backends.Same})
+			pods.OnEach(ctx, func(*corev1.Pod) { queue.Add(cluster) })
+			factory.StartWithContext(ctx)
 			return &backendWatch{selector: selector, pods: pods, stop: stop}
 		},
 	}
@@ -65,7 +68,7 @@ func (b *backendWatches) port(ctx context.Context, vc *v1alpha1.VarnishCluster) 
 	if !pods.WaitForSync(ctx) {
 		return intstr.IntOrString{}, errNotListed
 	}
-	return backends.Port(vc, pods.List())
+	return backends.Port(vc, pods.List(vc.Namespace))
 }
 
 func (b *backendWatches) watch(cluster cache.ObjectName, selector string) *controller.Cache[*corev1.Pod] {

@@ -3,14 +3,13 @@ package varnish
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/zonewise/zonewise/internal/outcome"
 	"github.com/zonewise/zonewise/internal/varnish/backends"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/controller"
@@ -18,141 +17,113 @@ import (
 
 // The reasons of false conditions. docs/troubleshooting.md has an entry for each.
 const (
-	reasonNameClash        = "NameClash"
-	reasonClaimsChanged    = "ClaimTemplatesChanged"
-	reasonRefused          = "Refused"
-	reasonWriteFailed      = "WriteFailed"
-	reasonVCLError         = "VCLError"
-	reasonVCLLoading       = "VCLLoading"
-	reasonPortUnknown      = "BackendPortUnknown"
-	reasonNoBackends       = "NoBackends"
-	reasonAwaitingDeletion = "AwaitingPodDeletion"
-	reasonRollingOut       = "RollingOut"
-	reasonPodsNotReady     = "PodsNotReady"
-	reasonCRDMissing       = "ServiceMonitorCRDMissing"
+	reasonNameClash         = "NameClash"
+	reasonClaimsChanged     = "ClaimTemplatesChanged"
+	reasonVCLError          = "VCLError"
+	reasonVCLLoading        = "VCLLoading"
+	reasonPortUnknown       = "BackendPortUnknown"
+	reasonNoBackends        = "NoBackends"
+	reasonAwaitingDeletion  = "AwaitingPodDeletion"
+	reasonRollingOut        = "RollingOut"
+	reasonPodsNotReady      = "PodsNotReady"
+	reasonCRDMissing        = "ServiceMonitorCRDMissing"
+	reasonSelectedByService = "SelectedByService"
 )
 
-// messageLimit keeps a message readable, and far below what the API server accepts.
-const messageLimit = 2048
-
-// verdict is a condition without its type.
-type verdict struct {
-	status          metav1.ConditionStatus
-	reason, message string
-}
-
-func holds(reason, message string) verdict { return verdict{metav1.ConditionTrue, reason, message} }
-
-func fails(reason, message string) verdict { return verdict{metav1.ConditionFalse, reason, message} }
-
-func (v verdict) as(kind string) metav1.Condition {
-	if len(v.message) > messageLimit {
-		v.message = strings.ToValidUTF8(v.message[:messageLimit], "") + "…"
+// conditionOf is true unless there was a failure.
+func conditionOf(conditionType string, err error) metav1.Condition {
+	if err != nil {
+		return controller.Explain(err, reasonNameClash).Condition(conditionType, metav1.ConditionFalse)
 	}
-	return metav1.Condition{Type: kind, Status: v.status, Reason: v.reason, Message: v.message}
+	return outcome.Outcome{Reason: "Reconciled"}.Condition(conditionType, metav1.ConditionTrue)
 }
 
-func conditionsOf(o *observed, status *v1alpha1.VarnishClusterStatus) []metav1.Condition {
-	reconciled, vcl, found := judgeFailures(o.failures), judgeVCL(o, status), judgeBackends(o, status)
-	count := fmt.Sprintf("%d of %d pods are ready", status.ReadyReplicas, replicas(o.vc))
-	ready := holds("Ready", count)
+func ready(s *snapshot, status *v1alpha1.VarnishClusterStatus, reconciled, vcl, found metav1.Condition) metav1.Condition {
+	count := outcome.New("Ready", "%d of %d pods are ready", status.ReadyReplicas, replicas(s.vc))
+	var cause metav1.Condition
 	switch {
-	case reconciled.status == metav1.ConditionFalse:
-		ready = reconciled
-	case vcl.reason == reasonVCLError:
-		ready = vcl
-	case status.ReadyReplicas < replicas(o.vc):
-		ready = fails(reasonPodsNotReady, count)
-	case found.status == metav1.ConditionFalse && status.Backends == 0:
-		ready = found
+	case reconciled.Status == metav1.ConditionFalse:
+		cause = reconciled
+	case vcl.Reason == reasonVCLError:
+		cause = vcl
+	case status.ReadyReplicas < replicas(s.vc):
+		cause = metav1.Condition{Reason: reasonPodsNotReady, Message: count.Message}
+	case found.Status == metav1.ConditionFalse && status.Backends == 0:
+		cause = found
+	default:
+		return count.Condition(v1alpha1.ConditionReady, metav1.ConditionTrue)
 	}
-
-	conditions := []metav1.Condition{
-		ready.as(v1alpha1.ConditionReady),
-		reconciled.as(v1alpha1.ConditionReconciled),
-		vcl.as(v1alpha1.ConditionVCLCurrent),
-		found.as(v1alpha1.ConditionBackendsFound),
-		judgeTemplate(o).as(v1alpha1.ConditionPodsUpdated),
-	}
-	if monitoringNamespace(o.vc, serviceMonitor) != "" || monitoringNamespace(o.vc, grafanaDashboard) != "" {
-		monitored := judgeFailures(o.monitoringFailures)
-		if o.noServiceMonitorCRD && monitored.status == metav1.ConditionTrue {
-			monitored = fails(reasonCRDMissing, "the Prometheus operator's ServiceMonitor CRD is not installed; the ServiceMonitor follows when it is")
-		}
-		conditions = append(conditions, monitored.as(v1alpha1.ConditionMonitored))
-	}
-	return conditions
+	cause.Type, cause.Status = v1alpha1.ConditionReady, metav1.ConditionFalse
+	return cause
 }
 
-func seriousFailures(failures []error) []error {
-	return slices.DeleteFunc(slices.Clone(failures), func(err error) bool { return err == nil || controller.IsStale(err) })
+func vclCurrent(s *snapshot, status *v1alpha1.VarnishClusterStatus) metav1.Condition {
+	const is, count = v1alpha1.ConditionVCLCurrent, "%d of %d pods serve the current VCL"
+	if pod, problem := firstReport(s.pods, v1alpha1.AnnotationVCLError); pod != nil {
+		return outcome.New(reasonVCLError, "pod %s: %s", pod.Name, problem).Condition(is, metav1.ConditionFalse)
+	}
+	if status.VCL.CurrentReplicas < replicas(s.vc) {
+		return outcome.New(reasonVCLLoading, count, status.VCL.CurrentReplicas, replicas(s.vc)).Condition(is, metav1.ConditionFalse)
+	}
+	return outcome.New(is, count, status.VCL.CurrentReplicas, replicas(s.vc)).Condition(is, metav1.ConditionTrue)
 }
 
-func judgeFailures(failures []error) verdict {
-	err := errors.Join(seriousFailures(failures)...)
-	var clash *controller.NotOwnedError
-	switch {
-	case err == nil:
-		return holds("Reconciled", "")
-	case errors.As(err, &clash):
-		return fails(reasonNameClash, err.Error())
-	case errors.Is(err, errClaimsChanged):
-		return fails(reasonClaimsChanged, err.Error())
-	case apierrors.IsInvalid(err) || apierrors.IsForbidden(err) || apierrors.IsNotFound(err) || apierrors.IsBadRequest(err):
-		return fails(reasonRefused, err.Error())
+func backendsFound(s *snapshot, status *v1alpha1.VarnishClusterStatus) metav1.Condition {
+	const is = v1alpha1.ConditionBackendsFound
+	if pod, problem := firstReport(s.pods, v1alpha1.AnnotationBackendProblem); pod != nil {
+		return outcome.New(reasonPortUnknown, "%s", problem).Condition(is, metav1.ConditionFalse)
 	}
-	return fails(reasonWriteFailed, err.Error())
-}
-
-func judgeVCL(o *observed, status *v1alpha1.VarnishClusterStatus) verdict {
-	if pod, problem := firstReport(o.pods, v1alpha1.AnnotationVCLError); pod != nil {
-		return fails(reasonVCLError, fmt.Sprintf("pod %s: %s", pod.Name, problem))
+	if err := s.portProblem; err != nil && !errors.Is(err, backends.ErrNoPods) && !errors.Is(err, errNotListed) {
+		return outcome.New(reasonPortUnknown, "%s", err).Condition(is, metav1.ConditionFalse)
 	}
-	count := fmt.Sprintf("%d of %d pods serve the current VCL", status.VCL.CurrentReplicas, replicas(o.vc))
-	if status.VCL.CurrentReplicas < replicas(o.vc) {
-		return fails(reasonVCLLoading, count)
-	}
-	return holds("VCLCurrent", count)
-}
-
-func judgeBackends(o *observed, status *v1alpha1.VarnishClusterStatus) verdict {
-	if pod, problem := firstReport(o.pods, v1alpha1.AnnotationBackendProblem); pod != nil {
-		return fails(reasonPortUnknown, problem)
-	}
-	if err := o.portProblem; err != nil && !errors.Is(err, backends.ErrNoPods) && !errors.Is(err, errNotListed) {
-		return fails(reasonPortUnknown, err.Error())
-	}
-	if pod, _ := firstReport(o.pods, v1alpha1.AnnotationBackends); pod == nil || status.ReadyReplicas == 0 {
-		return verdict{metav1.ConditionUnknown, "NotReported", "no ready pod has reported its backends"}
+	if pod, _ := firstReport(s.pods, v1alpha1.AnnotationBackends); pod == nil || status.ReadyReplicas == 0 {
+		return outcome.New("NotReported", "no ready pod has reported its backends").Condition(is, metav1.ConditionUnknown)
 	}
 	if status.Backends == 0 {
-		return fails(reasonNoBackends, "no ready pod matches backend.selector in "+strings.Join(o.vc.BackendNamespaces(), ", "))
+		return outcome.New(reasonNoBackends, "no ready pod matches backend.selector in %s", strings.Join(s.vc.BackendNamespaces(), ", ")).Condition(is, metav1.ConditionFalse)
 	}
-	return holds("BackendsFound", "")
+	return outcome.Outcome{Reason: is}.Condition(is, metav1.ConditionTrue)
 }
 
-func judgeTemplate(o *observed) verdict {
-	outdated := 0
-	if set := o.statefulSet; set != nil && len(o.pods) > 0 {
-		if set.Status.ObservedGeneration != set.Generation {
-			return verdict{metav1.ConditionUnknown, "NotObserved", "the StatefulSet controller has not seen the last change"}
-		}
-		for _, pod := range o.pods {
-			if revision(pod) != set.Status.UpdateRevision {
-				outdated++
-			}
-		}
+func podsUpdated(s *snapshot, p *plan, r *result) metav1.Condition {
+	const is, count = v1alpha1.ConditionPodsUpdated, "%d of %d pods have an older template%s"
+	set := r.statefulSet
+	if set == nil || slices.Contains(p.problems, error(errClaimsChanged)) {
+		return outcome.New("NotApplied", "the StatefulSet could not be given the current template").Condition(is, metav1.ConditionUnknown)
 	}
-	count := fmt.Sprintf("%d of %d pods have an older template", outdated, len(o.pods))
+	if len(s.pods) > 0 && set.Status.ObservedGeneration != set.Generation {
+		return outcome.New("NotObserved", "the StatefulSet controller has not seen the last change").Condition(is, metav1.ConditionUnknown)
+	}
+	outdated := len(slices.DeleteFunc(slices.Clone(s.pods), func(pod *corev1.Pod) bool { return revision(pod) == set.Status.UpdateRevision }))
+	reason, detail := reasonRollingOut, ""
 	switch {
 	case outdated == 0:
-		return holds("PodsUpdated", "")
-	case cmp.Or(o.vc.Spec.UpdateStrategy.Type, v1alpha1.OnDelete) == v1alpha1.OnDelete:
-		return fails(reasonAwaitingDeletion, count+": under OnDelete, delete each when its cache may be emptied")
-	case o.rollout.reason != "":
-		return fails(reasonRollingOut, count+": "+o.rollout.reason)
+		return outcome.Outcome{Reason: is}.Condition(is, metav1.ConditionTrue)
+	case cmp.Or(s.vc.Spec.UpdateStrategy.Type, v1alpha1.OnDelete) == v1alpha1.OnDelete:
+		reason, detail = reasonAwaitingDeletion, ": under OnDelete, delete each when its cache may be emptied"
+	case p.rollout.reason != "":
+		detail = ": " + p.rollout.reason
 	}
-	return fails(reasonRollingOut, count)
+	return outcome.New(reason, count, outdated, len(s.pods), detail).Condition(is, metav1.ConditionFalse)
+}
+
+// selectedByServices names the Services that reach the Varnish pods by their inherited labels.
+func selectedByServices(s *snapshot, p *plan) error {
+	podLabels := p.inherited
+	if s.statefulSet != nil {
+		podLabels = merged(podLabels, s.statefulSet.Spec.Selector.MatchLabels) // IBM's holds the user's labels
+	}
+	var names []string
+	for _, service := range s.services {
+		if selects(service.Spec.Selector, podLabels) {
+			names = append(names, service.Name)
+		}
+	}
+	if slices.Sort(names); len(names) == 0 {
+		return nil
+	}
+	return outcome.New(reasonSelectedByService, "the Varnish pods inherit labels that put them behind Service %s: change the cluster's labels or that selector, or add %s to it if that is meant",
+		strings.Join(names, ", "), v1alpha1.LabelOwner)
 }
 
 // firstReport finds a live pod whose agent has set the annotation.

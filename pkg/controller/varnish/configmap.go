@@ -1,99 +1,85 @@
 package varnish
 
 import (
-	"context"
-	"errors"
-	"fmt"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/klog/v2"
 
 	"github.com/zonewise/zonewise/internal/varnish/vcl"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/controller"
 )
 
-// syncConfigMap creates or adopts the VCL ConfigMap, whose contents are the user's. It returns
-// the ConfigMap that the pods read, even if that could not be adopted.
-func (c *loop) syncConfigMap(ctx context.Context, vc *v1alpha1.VarnishCluster) (*corev1.ConfigMap, error) {
-	releaseErr := c.releaseFormerConfigMaps(ctx, vc)
-	live, err := c.configMaps.find(ctx, vc.Namespace, vc.Spec.VCL.ConfigMapName)
-	if apierrors.IsNotFound(err) {
-		fresh := &corev1.ConfigMap{Data: vcl.Defaults(vc.Spec.VCL.EntrypointFileName)}
-		fresh.Namespace, fresh.Name = vc.Namespace, vc.Spec.VCL.ConfigMapName
-		created, err := c.configMaps.write(ctx, adopted(fresh, vc), "it was missing")
-		return created, errors.Join(err, releaseErr)
+// planConfigMaps creates or adopts the VCL ConfigMap, whose contents are the user's. It gives
+// back those that the cluster used before, or deleting the cluster would take them along.
+func (p *plan) planConfigMaps(s *snapshot) {
+	vc := s.vc
+	write := func(live, desired *corev1.ConfigMap, why string) {
+		if live == nil || !equality.Semantic.DeepEqual(live.ObjectMeta, desired.ObjectMeta) {
+			p.configMaps = append(p.configMaps, change[*corev1.ConfigMap]{live, desired, why})
+		}
 	}
-	if err != nil {
-		return nil, fmt.Errorf("get ConfigMap %s: %w", vc.Spec.VCL.ConfigMapName, err)
+	for _, own := range s.ownConfigMaps {
+		isVCL := componentOf(own) == vclConfigMap && own.Name != grafanaDashboard.name(vc)
+		if isVCL && own.Name != vc.Spec.VCL.ConfigMapName && controller.HasOwner(own, vc.UID) {
+			write(own, released(own, vc), "the cluster no longer uses it")
+		}
 	}
 
-	part := component(live.Labels[v1alpha1.LabelComponent])
-	if owner := metav1.GetControllerOfNoCopy(live); owner != nil && !isCluster(*owner) || part == grafanaDashboard {
-		return live, &controller.NotOwnedError{Kind: "ConfigMap", Name: cache.MetaObjectToName(live)}
+	switch live := s.configMap; {
+	case live == nil && p.restoring:
+	case live == nil:
+		fresh := &corev1.ConfigMap{Data: vcl.Defaults(vc.Spec.VCL.EntrypointFileName)}
+		fresh.Namespace, fresh.Name = vc.Namespace, vc.Spec.VCL.ConfigMapName
+		write(nil, adopted(fresh, vc), "it was missing")
+	case hasForeignController(live) || componentOf(live) == grafanaDashboard:
+		p.problems.Record(&controller.NotOwnedError{Kind: "ConfigMap", Name: cache.MetaObjectToName(live)})
+	default:
+		write(live, adopted(live, vc), "the cluster uses it")
 	}
-	desired := adopted(live, vc)
-	if equality.Semantic.DeepEqual(desired.ObjectMeta, live.ObjectMeta) {
-		return live, releaseErr
-	}
-	// A reference to a cluster that is gone would have the user's VCL collected.
-	if err := c.confirm(ctx, vc); err != nil {
-		return live, err
-	}
-	updated, err := c.configMaps.write(ctx, desired, "the cluster uses it")
-	if err != nil {
-		return live, err
-	}
-	return updated, releaseErr
+}
+
+func hasForeignController(obj metav1.Object) bool {
+	owner := metav1.GetControllerOfNoCopy(obj)
+	return owner != nil && !isCluster(*owner)
 }
 
 // adopted returns the ConfigMap with vc among its owners. Several clusters may share one:
 // the first labels it, and the garbage collector waits for the last.
 func adopted(live *corev1.ConfigMap, vc *v1alpha1.VarnishCluster) *corev1.ConfigMap {
 	configMap := live.DeepCopy()
-	if !slices.ContainsFunc(configMap.OwnerReferences, refersTo(vc)) {
+	if !controller.HasOwner(configMap, vc.UID) {
 		ref := metav1.NewControllerRef(vc, v1alpha1.VarnishClusterKind)
 		ref.Controller = new(metav1.GetControllerOfNoCopy(configMap) == nil)
 		configMap.OwnerReferences = append(configMap.OwnerReferences, *ref)
 	}
 	if first := configMap.OwnerReferences[slices.IndexFunc(configMap.OwnerReferences, isCluster)]; first.UID == vc.UID {
-		inherit(&configMap.ObjectMeta, vc.Labels, vclConfigMap.selector(vc))
+		inherit(&configMap.ObjectMeta, inheritedLabels(vc, true), merged(trackingLabels(live), vclConfigMap.selector(vc)))
 	} else if _, labelled := configMap.Labels[v1alpha1.LabelOwner]; !labelled {
 		configMap.Labels = merged(configMap.Labels, vclConfigMap.selector(vc)) // or the cache would not hold it
 	}
 	return configMap
 }
 
-// releaseFormerConfigMaps gives back what the cluster no longer uses, so that deleting it later
-// does not take along a ConfigMap that has found another use.
-func (c *loop) releaseFormerConfigMaps(ctx context.Context, vc *v1alpha1.VarnishCluster) error {
-	for _, listed := range c.configMaps.Cache.ByIndex(ownerIndex, cache.MetaObjectToName(vc).String()) {
-		isVCL := component(listed.Labels[v1alpha1.LabelComponent]) == vclConfigMap && listed.Name != grafanaDashboard.name(vc)
-		if !isVCL || listed.Name == vc.Spec.VCL.ConfigMapName || !slices.ContainsFunc(listed.OwnerReferences, refersTo(vc)) {
-			continue
+func released(live *corev1.ConfigMap, vc *v1alpha1.VarnishCluster) *corev1.ConfigMap {
+	configMap := live.DeepCopy()
+	configMap.OwnerReferences = controller.WithoutOwner(configMap.OwnerReferences, vc.UID)
+	if !slices.ContainsFunc(configMap.OwnerReferences, isCluster) {
+		inherit(&configMap.ObjectMeta, nil, trackingLabels(live))
+		for key := range vc.PodLabels() {
+			delete(configMap.Labels, key)
 		}
-		former := listed.DeepCopy()
-		former.OwnerReferences = slices.DeleteFunc(former.OwnerReferences, refersTo(vc))
-		if !slices.ContainsFunc(former.OwnerReferences, isCluster) {
-			inherit(&former.ObjectMeta, nil, nil)
-			for key := range vc.PodLabels() {
-				delete(former.Labels, key)
-			}
-		}
-		former.ManagedFields = nil
-		if _, err := c.Kube.CoreV1().ConfigMaps(vc.Namespace).Update(ctx, former, metav1.UpdateOptions{}); err != nil {
-			return fmt.Errorf("release ConfigMap %s: %w", former.Name, err)
-		}
-		klog.FromContext(ctx).V(2).Info("Released a ConfigMap that the cluster no longer uses", "configMap", klog.KObj(former))
 	}
-	return nil
+	return configMap
 }
 
-func refersTo(vc *v1alpha1.VarnishCluster) func(metav1.OwnerReference) bool {
-	return func(ref metav1.OwnerReference) bool { return ref.UID == vc.UID }
+// trackingLabels are never changed on a VCL ConfigMap, which may be in Git under another application.
+func trackingLabels(configMap *corev1.ConfigMap) map[string]string {
+	tracking := maps.Clone(configMap.Labels)
+	maps.DeleteFunc(tracking, func(key, _ string) bool { return !isTrackingLabel(key) })
+	return tracking
 }

@@ -1,147 +1,126 @@
 // Package varnish is the operator's loop for VarnishClusters. It keeps each cluster's
 // Kubernetes objects; the agent in each pod keeps the VCL.
+//
+// A sync reads a snapshot, decides on a plan without I/O, applies it, and reports in status.
 package varnish
 
 import (
 	"context"
-	"slices"
 
+	"github.com/prometheus/client_golang/prometheus"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/zonewise/zonewise/internal/operator"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/controller"
-	informers "github.com/zonewise/zonewise/pkg/generated/informers/externalversions/varnish/v1alpha1"
+	"github.com/zonewise/zonewise/pkg/controller/loop"
 )
 
-const (
-	workers = 8
-	// ownerIndex finds dependents by the namespace and name of their cluster.
-	ownerIndex = "owner"
-)
+// Name is the loop's name in --controllers.
+const Name = "varnish"
+
+const workers = 8
+
+var conditionFalse = prometheus.NewDesc("zonewise_varnish_condition_false",
+	"1 for each condition of a VarnishCluster that is false.", loop.ConditionLabels, nil)
 
 // Loop returns the loop. It reads options when it starts.
-func Loop(options *Options) operator.Loop {
-	return operator.Loop{
-		Name:     "varnish",
-		Resource: v1alpha1.VarnishClusterResource,
-		Run: func(ctx context.Context, env operator.Env, ready func()) error {
+func Loop(options *Options) loop.Loop {
+	return loop.Loop{
+		Name: Name, Resource: v1alpha1.VarnishClusterResource, Optional: []schema.GroupVersionResource{serviceMonitorResource},
+		Run: func(ctx context.Context, env loop.Env) error {
 			images, err := options.images(ctx, env.Kube)
 			if err != nil {
 				return err
 			}
-			c := &loop{Env: env, images: images}
-			c.runner = controller.NewRunner(controller.Config{Name: "varnish", Workers: workers, Sync: c.sync})
-			if err := c.watch(ctx); err != nil {
-				return err
-			}
-			conditions := conditionCollector{c.clusters}
-			env.Metrics.MustRegister(conditions)
-			defer env.Metrics.Unregister(conditions)
-			c.runner.Run(ctx, ready, c.caches...)
+			c := &varnishController{Env: env, images: images}
+			runner := controller.NewRunner(controller.Config{Name: Name, Workers: workers, NamespaceReserve: workers})
+			c.queue = runner.NewQueue(Name, c.sync)
+			caches := c.startInformers(ctx)
+			defer env.Collect(c.collect, conditionFalse)()
+			env.RunWhenSynced(ctx, runner, caches...)
 			return nil
 		},
 	}
 }
 
-type loop struct {
-	operator.Env
+type varnishController struct {
+	loop.Env
 	images images
-	runner *controller.Runner
-	caches []controller.Informer
+	queue  controller.Queue
 
 	clusters *controller.Cache[*v1alpha1.VarnishCluster]
-	pods     *controller.Cache[*corev1.Pod]
-	backends *backendWatches
-	monitors *serviceMonitors
+	// allServices holds the selector of every Service, ours or not.
+	allServices *controller.Cache[*corev1.Service]
+	backends    *backendWatches
+	monitors    serviceMonitors
 
-	statefulSets        dependents[*appsv1.StatefulSet]
-	services            dependents[*corev1.Service]
-	configMaps          dependents[*corev1.ConfigMap]
-	secrets             dependents[*corev1.Secret]
-	accounts            dependents[*corev1.ServiceAccount]
-	roles               dependents[*rbacv1.Role]
-	roleBindings        dependents[*rbacv1.RoleBinding]
-	clusterRoles        dependents[*rbacv1.ClusterRole]
-	clusterRoleBindings dependents[*rbacv1.ClusterRoleBinding]
-	budgets             dependents[*policyv1.PodDisruptionBudget]
+	pods                children[*corev1.Pod]
+	statefulSets        children[*appsv1.StatefulSet]
+	services            children[*corev1.Service]
+	configMaps          children[*corev1.ConfigMap]
+	secrets             children[*corev1.Secret]
+	accounts            children[*corev1.ServiceAccount]
+	roles               children[*rbacv1.Role]
+	roleBindings        children[*rbacv1.RoleBinding]
+	clusterRoles        children[*rbacv1.ClusterRole]
+	clusterRoleBindings children[*rbacv1.ClusterRoleBinding]
+	budgets             children[*policyv1.PodDisruptionBudget]
 }
 
-// watch sets up every cache. Apart from the clusters themselves, only labelled objects are cached.
-func (c *loop) watch(ctx context.Context) error {
-	c.clusters = controller.WrapInformer(
-		informers.NewTypedVarnishClusterInformer(c.Zonewise, metav1.NamespaceAll, 0, nil),
-		func(vc *v1alpha1.VarnishCluster) { vc.ManagedFields = nil }, nil)
-	c.clusters.OnEach(ctx, func(vc *v1alpha1.VarnishCluster) { c.runner.Enqueue(cache.MetaObjectToName(vc)) })
+// startInformers returns the caches that a sync needs. Of the children, only labelled ones are cached.
+func (c *varnishController) startInformers(ctx context.Context) []controller.Informer {
+	zonewise, labelled, all := c.ZonewiseInformers(), c.KubeInformers(childSelector.String()), c.KubeInformers("")
 
-	core, apps, rbac, policy := c.Kube.CoreV1(), c.Kube.AppsV1(), c.Kube.RbacV1(), c.Kube.PolicyV1()
-	c.pods = controller.NewCache(&corev1.Pod{}, controller.Source[*corev1.Pod]{
-		Client: core.RESTClient(), Resource: "pods", Trim: trimPod,
-		LabelSelector: v1alpha1.LabelOwner + "," + v1alpha1.LabelComponent + "=" + v1alpha1.ComponentVarnish,
+	clusters := zonewise.Varnish().V1alpha1().VarnishClusters()
+	c.clusters = controller.NewCache(clusters.Informer(), clusters.Lister().VarnishClusters, controller.CacheOptions[*v1alpha1.VarnishCluster]{
+		Trim: func(vc *v1alpha1.VarnishCluster) { vc.ManagedFields = nil },
 	})
-	watchOwners(ctx, c.runner, c.pods)
+	c.clusters.OnEach(ctx, func(vc *v1alpha1.VarnishCluster) { c.queue.Add(cache.MetaObjectToName(vc)) })
+	c.watchAllServices(ctx, all.Core().V1().Services())
 
-	c.statefulSets = newDependents(ctx, c, &appsv1.StatefulSet{}, apps.RESTClient(), apps.StatefulSets, mergeStatefulSet)
-	c.services = newDependents(ctx, c, &corev1.Service{}, core.RESTClient(), core.Services, mergeService)
-	c.configMaps = newDependents(ctx, c, &corev1.ConfigMap{}, core.RESTClient(), core.ConfigMaps, mergeConfigMap)
-	c.secrets = newDependents(ctx, c, &corev1.Secret{}, core.RESTClient(), core.Secrets, nil)
-	c.accounts = newDependents(ctx, c, &corev1.ServiceAccount{}, core.RESTClient(), core.ServiceAccounts, mergeAccount)
-	c.roles = newDependents(ctx, c, &rbacv1.Role{}, rbac.RESTClient(), rbac.Roles, mergeRole)
-	c.roleBindings = newDependents(ctx, c, &rbacv1.RoleBinding{}, rbac.RESTClient(), rbac.RoleBindings, mergeRoleBinding)
-	c.clusterRoles = newDependents(ctx, c, &rbacv1.ClusterRole{}, rbac.RESTClient(), clusterScoped(rbac.ClusterRoles()), mergeClusterRole)
-	c.clusterRoleBindings = newDependents(ctx, c, &rbacv1.ClusterRoleBinding{}, rbac.RESTClient(), clusterScoped(rbac.ClusterRoleBindings()), mergeClusterRoleBinding)
-	c.budgets = newDependents(ctx, c, &policyv1.PodDisruptionBudget{}, policy.RESTClient(), policy.PodDisruptionBudgets, mergeBudget)
+	pods := controller.NewPagedCache(c.Kube.CoreV1().Pods(metav1.NamespaceAll),
+		metav1.ListOptions{LabelSelector: v1alpha1.LabelOwner + "," + v1alpha1.LabelComponent + "=" + v1alpha1.ComponentVarnish},
+		controller.CacheOptions[*corev1.Pod]{Trim: trimPod})
+	c.pods = newChildren(ctx, c.queue, pods, c.Kube.CoreV1().Pods, nil)
+
+	core, rbac := labelled.Core().V1(), labelled.Rbac().V1()
+	statefulSets, budgets := labelled.Apps().V1().StatefulSets(), labelled.Policy().V1().PodDisruptionBudgets()
+	c.statefulSets = newChildren(ctx, c.queue, controller.CacheOf(statefulSets, statefulSets.Lister().StatefulSets), c.Kube.AppsV1().StatefulSets, mergeStatefulSet)
+	c.budgets = newChildren(ctx, c.queue, controller.CacheOf(budgets, budgets.Lister().PodDisruptionBudgets), c.Kube.PolicyV1().PodDisruptionBudgets, mergeBudget)
+	c.services = newChildren(ctx, c.queue, controller.CacheOf(core.Services(), core.Services().Lister().Services), c.Kube.CoreV1().Services, mergeService)
+	c.configMaps = newChildren(ctx, c.queue, controller.CacheOf(core.ConfigMaps(), core.ConfigMaps().Lister().ConfigMaps), c.Kube.CoreV1().ConfigMaps, mergeConfigMap)
+	c.secrets = newChildren(ctx, c.queue, controller.CacheOf(core.Secrets(), core.Secrets().Lister().Secrets), c.Kube.CoreV1().Secrets, nil)
+	c.accounts = newChildren(ctx, c.queue, controller.CacheOf(core.ServiceAccounts(), core.ServiceAccounts().Lister().ServiceAccounts), c.Kube.CoreV1().ServiceAccounts, mergeAccount)
+	c.roles = newChildren(ctx, c.queue, controller.CacheOf(rbac.Roles(), rbac.Roles().Lister().Roles), c.Kube.RbacV1().Roles, mergeRole)
+	c.roleBindings = newChildren(ctx, c.queue, controller.CacheOf(rbac.RoleBindings(), rbac.RoleBindings().Lister().RoleBindings), c.Kube.RbacV1().RoleBindings, mergeRoleBinding)
+	c.clusterRoles = newChildren(ctx, c.queue, controller.CacheOf(rbac.ClusterRoles(), controller.ClusterScoped(rbac.ClusterRoles().Lister())),
+		controller.ClusterScoped(c.Kube.RbacV1().ClusterRoles()), mergeClusterRole)
+	c.clusterRoleBindings = newChildren(ctx, c.queue, controller.CacheOf(rbac.ClusterRoleBindings(), controller.ClusterScoped(rbac.ClusterRoleBindings().Lister())),
+		controller.ClusterScoped(c.Kube.RbacV1().ClusterRoleBindings()), mergeClusterRoleBinding)
 	c.services.Immutable = func(live, desired *corev1.Service) bool { return isHeadless(live) != isHeadless(desired) }
 	c.roleBindings.Immutable = func(live, desired *rbacv1.RoleBinding) bool { return live.RoleRef != desired.RoleRef }
 	c.clusterRoleBindings.Immutable = func(live, desired *rbacv1.ClusterRoleBinding) bool { return live.RoleRef != desired.RoleRef }
 
-	c.backends = newBackendWatches(ctx, core.RESTClient(), c.runner)
-	var err error
-	c.monitors, err = newServiceMonitors(c)
-	c.caches = []controller.Informer{
-		c.clusters, c.pods, c.monitors, c.statefulSets.Cache, c.services.Cache, c.configMaps.Cache, c.secrets.Cache, c.accounts.Cache,
-		c.roles.Cache, c.roleBindings.Cache, c.clusterRoles.Cache, c.clusterRoleBindings.Cache, c.budgets.Cache,
-	}
-	return err
-}
-
-func (c *loop) enqueueAll() {
-	for _, vc := range c.clusters.List() {
-		c.runner.Enqueue(cache.MetaObjectToName(vc))
+	c.backends = newBackendWatches(ctx, c.Kube, c.queue)
+	go c.Discovery.Follow(ctx, serviceMonitorResource, c.followServiceMonitors)
+	zonewise.StartWithContext(ctx)
+	labelled.StartWithContext(ctx)
+	all.StartWithContext(ctx)
+	pods.StartWithContext(ctx)
+	return []controller.Informer{
+		c.clusters, c.allServices, pods, c.statefulSets.Cache, c.budgets.Cache, c.services.Cache, c.configMaps.Cache, c.secrets.Cache,
+		c.accounts.Cache, c.roles.Cache, c.roleBindings.Cache, c.clusterRoles.Cache, c.clusterRoleBindings.Cache,
 	}
 }
 
-// watchOwners indexes a cache by cluster, and syncs the clusters of each object that changes.
-func watchOwners[T controller.Object](ctx context.Context, runner *controller.Runner, objects *controller.Cache[T]) {
-	objects.AddIndex(ownerIndex, func(obj T) (keys []string) {
-		for _, owner := range ownersOf(obj) {
-			keys = append(keys, owner.String())
-		}
-		return keys
-	})
-	objects.OnEach(ctx, func(obj T) {
-		for _, owner := range ownersOf(obj) {
-			runner.Enqueue(owner)
-		}
-	})
-}
-
-// ownersOf names the clusters that an object serves. Only a VCL ConfigMap can have several.
-func ownersOf(obj metav1.Object) []cache.ObjectName {
-	owners := []cache.ObjectName{labelledOwner(obj)}
-	for _, ref := range obj.GetOwnerReferences() {
-		if owner := cache.NewObjectName(obj.GetNamespace(), ref.Name); isCluster(ref) && !slices.Contains(owners, owner) {
-			owners = append(owners, owner)
-		}
+func (c *varnishController) collect(out chan<- prometheus.Metric) {
+	for _, vc := range c.clusters.List(metav1.NamespaceAll) {
+		loop.CollectFalseConditions(out, conditionFalse, vc, vc.Status.Conditions)
 	}
-	return owners
-}
-
-func isCluster(ref metav1.OwnerReference) bool {
-	return ref.Kind == v1alpha1.VarnishClusterKind.Kind && ref.APIVersion == v1alpha1.SchemeGroupVersion.String()
 }

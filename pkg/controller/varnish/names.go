@@ -2,8 +2,6 @@ package varnish
 
 import (
 	"cmp"
-	"maps"
-	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -60,9 +58,11 @@ const (
 	// These two stand in for an owner reference on objects outside the cluster's namespace.
 	annotationOwnerName      = "varnish-cluster-name"
 	annotationOwnerNamespace = "varnish-cluster-namespace"
-	// annotationInherited lists the user's labels on an object that also has labels of others.
-	annotationInherited = "zonewise.io/inherited-labels"
 )
+
+func componentOf(obj metav1.Object) component {
+	return component(obj.GetLabels()[v1alpha1.LabelComponent])
+}
 
 func (c component) nameFor(cluster cache.ObjectName) string {
 	return strings.Replace(strings.Replace(namePatterns[c], "{name}", cluster.Name, 1), "{namespace}", cluster.Namespace, 1)
@@ -79,18 +79,19 @@ func (c component) selector(vc *v1alpha1.VarnishCluster) map[string]string {
 	return labels
 }
 
-// meta returns the metadata of a dependent in the cluster's namespace.
+// meta returns the metadata of a child in the cluster's namespace.
 func (c component) meta(vc *v1alpha1.VarnishCluster) metav1.ObjectMeta {
 	return c.metaIn(vc, vc.Namespace)
 }
 
-// metaIn returns the metadata of a dependent in any namespace, or in none.
+// metaIn returns the metadata of a child in any namespace, or in none.
 func (c component) metaIn(vc *v1alpha1.VarnishCluster, namespace string) metav1.ObjectMeta {
-	meta := metav1.ObjectMeta{Name: c.name(vc), Namespace: namespace, Labels: merged(vc.Labels, c.selector(vc))}
-	if namespace == vc.Namespace {
+	beside := namespace == vc.Namespace
+	meta := metav1.ObjectMeta{Name: c.name(vc), Namespace: namespace, Labels: merged(inheritedLabels(vc, beside), c.selector(vc))}
+	if beside {
 		meta.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(vc, v1alpha1.VarnishClusterKind)}
 	} else {
-		meta.Annotations = map[string]string{annotationOwnerName: vc.Name, annotationOwnerNamespace: vc.Namespace}
+		meta.Annotations = merged(argoCDIgnores, map[string]string{annotationOwnerName: vc.Name, annotationOwnerNamespace: vc.Namespace})
 	}
 	return meta
 }
@@ -98,26 +99,4 @@ func (c component) metaIn(vc *v1alpha1.VarnishCluster, namespace string) metav1.
 // labelledOwner names the cluster that an object's label, and annotation if any, point to.
 func labelledOwner(obj metav1.Object) cache.ObjectName {
 	return cache.NewObjectName(cmp.Or(obj.GetAnnotations()[annotationOwnerNamespace], obj.GetNamespace()), obj.GetLabels()[v1alpha1.LabelOwner])
-}
-
-// inherit replaces the labels that obj once inherited by the given ones, and then sets the fixed ones.
-func inherit(obj *metav1.ObjectMeta, inherited, fixed map[string]string) {
-	labels := maps.Clone(obj.Labels)
-	for key := range strings.SplitSeq(obj.Annotations[annotationInherited], ",") {
-		delete(labels, key)
-	}
-	obj.Labels = merged(labels, inherited, fixed)
-	obj.Annotations = merged(obj.Annotations, map[string]string{annotationInherited: strings.Join(slices.Sorted(maps.Keys(inherited)), ",")})
-	if len(inherited) == 0 {
-		delete(obj.Annotations, annotationInherited)
-	}
-}
-
-// merged returns a new map in which later arguments win.
-func merged(all ...map[string]string) map[string]string {
-	result := map[string]string{}
-	for _, m := range all {
-		maps.Copy(result, m)
-	}
-	return result
 }

@@ -3,21 +3,17 @@ package varnish
 import (
 	"cmp"
 	"context"
-	"encoding/json"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/strategicpatch"
-	"k8s.io/klog/v2"
 
 	"github.com/zonewise/zonewise/internal/varnish/backends"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
+	"github.com/zonewise/zonewise/pkg/controller"
 )
 
 // trimPod keeps a Varnish pod's metadata, its readiness, and what tells our pods from IBM's.
@@ -33,60 +29,41 @@ func trimPod(pod *corev1.Pod) {
 	*pod = trimmed
 }
 
-// podsOf picks the pods of the cluster's StatefulSet, in the order of their ordinals.
-func podsOf(vc *v1alpha1.VarnishCluster, candidates []*corev1.Pod) []*corev1.Pod {
-	pods := slices.DeleteFunc(candidates, func(pod *corev1.Pod) bool {
-		ordinal, named := strings.CutPrefix(pod.Name, statefulSet.name(vc)+"-")
-		return !named || strings.Trim(ordinal, "0123456789") != "" || pod.Namespace != vc.Namespace || pod.Labels[v1alpha1.LabelUID] != string(vc.UID)
-	})
+// podsOf picks the pods that have the name of one of the cluster's, in the order of their ordinals.
+// Orphans have an earlier UID in their labels, and would keep the StatefulSet from using their names.
+func podsOf(vc *v1alpha1.VarnishCluster, podLabels map[string]string, candidates []*corev1.Pod) (pods, orphans []*corev1.Pod) {
+	for _, pod := range candidates {
+		switch ordinal, named := strings.CutPrefix(pod.Name, statefulSet.name(vc)+"-"); {
+		case !named || strings.Trim(ordinal, "0123456789") != "" || pod.Namespace != vc.Namespace:
+		case pod.Labels[v1alpha1.LabelUID] == podLabels[v1alpha1.LabelUID]:
+			pods = append(pods, pod)
+		case metav1.GetControllerOfNoCopy(pod) == nil:
+			orphans = append(orphans, pod)
+		}
+	}
 	slices.SortFunc(pods, func(a, b *corev1.Pod) int {
 		return cmp.Or(len(a.Name)-len(b.Name), strings.Compare(a.Name, b.Name))
 	})
-	return pods
+	return pods, orphans
 }
 
 func serving(pod *corev1.Pod) bool { return pod.DeletionTimestamp == nil && backends.Ready(pod) }
 
-// labelPods gives running pods the cluster's current labels, except where the selector fixes one.
-func (c *loop) labelPods(ctx context.Context, o *observed) error {
-	for _, listed := range o.pods {
-		pod, exists := c.pods.Get(listed.Namespace, listed.Name)
-		if !exists || pod.DeletionTimestamp != nil || !metav1.IsControlledBy(pod, o.statefulSet) {
+// labelPods gives pods the inherited labels and those of the selector, by which the StatefulSet adopts an orphan.
+func (c *varnishController) labelPods(ctx context.Context, owner *clusterOwner, set *appsv1.StatefulSet, pods []*corev1.Pod, inherited map[string]string) error {
+	var errs controller.Errors
+	for _, listed := range pods {
+		pod, exists := c.pods.Cache.Get(listed.Namespace, listed.Name)
+		if !exists || pod.DeletionTimestamp != nil {
 			continue
 		}
-		labelled := pod.DeepCopy()
-		inherit(&labelled.ObjectMeta, o.vc.Labels, o.statefulSet.Spec.Selector.MatchLabels)
-		if maps.Equal(pod.Labels, labelled.Labels) {
-			continue
+		if ref := metav1.GetControllerOfNoCopy(pod); ref == nil || ref.UID == set.UID {
+			errs.Record(c.pods.PatchMetadata(ctx, owner, pod, "the cluster's labels changed", func(meta *metav1.ObjectMeta) {
+				if inherit(meta, inherited, set.Spec.Selector.MatchLabels); maps.Equal(meta.Labels, pod.Labels) {
+					meta.Annotations = pod.Annotations // the list of keys alone is not worth a write
+				}
+			}))
 		}
-		patch, err := metadataPatch(pod, labelled)
-		if err != nil {
-			return err
-		}
-		patched, err := c.Kube.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{})
-		if apierrors.IsNotFound(err) {
-			continue
-		}
-		if err != nil {
-			return fmt.Errorf("label pod %s: %w", pod.Name, err)
-		}
-		c.pods.Wrote(patched)
-		klog.FromContext(ctx).V(2).Info("Gave a pod the cluster's labels", "pod", klog.KObj(pod))
 	}
-	return nil
-}
-
-// metadataPatch returns a patch that applies only to the version of the pod that we saw.
-func metadataPatch(before, after *corev1.Pod) ([]byte, error) {
-	unversioned := corev1.Pod{ObjectMeta: before.ObjectMeta}
-	unversioned.ResourceVersion = ""
-	from, err := json.Marshal(unversioned)
-	if err != nil {
-		return nil, err
-	}
-	to, err := json.Marshal(corev1.Pod{ObjectMeta: after.ObjectMeta})
-	if err != nil {
-		return nil, err
-	}
-	return strategicpatch.CreateTwoWayMergePatch(from, to, corev1.Pod{})
+	return errs.Err()
 }

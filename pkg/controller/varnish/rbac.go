@@ -9,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 )
@@ -22,8 +21,9 @@ type grant struct {
 }
 
 // grantsFor returns all that the agents may do. While IBM's roles are kept, ours go beside them.
-func grantsFor(vc *v1alpha1.VarnishCluster, pods []*corev1.Pod, keep keptRoles) []grant {
-	own := grant{role: role, binding: roleBinding, namespace: vc.Namespace, rules: ownNamespaceRules(vc, pods)}
+func grantsFor(s *snapshot) []grant {
+	vc, keep := s.vc, s.keptRoles
+	own := grant{role: role, binding: roleBinding, namespace: vc.Namespace, rules: ownNamespaceRules(vc, s.pods)}
 	if keep.role {
 		own.role, own.binding = extraRole, extraRoleBinding
 	}
@@ -64,35 +64,26 @@ func watching(group, resource string, names ...string) rbacv1.PolicyRule {
 	return rbacv1.PolicyRule{APIGroups: []string{group}, Resources: []string{resource}, Verbs: []string{"list", "watch"}, ResourceNames: names}
 }
 
-// syncGrants binds a role only once it is known to be ours: someone else's could allow anything.
-func (c *loop) syncGrants(ctx context.Context, o *observed, grants []grant) {
-	vc := o.vc
+// applyGrant binds a role only once it is known to be ours: someone else's could allow anything.
+func (c *varnishController) applyGrant(ctx context.Context, owner *clusterOwner, g grant) error {
+	vc := owner.Object
+	roleMeta, bindingMeta := g.role.metaIn(vc, g.namespace), g.binding.metaIn(vc, g.namespace)
 	subjects := []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: vc.Namespace, Name: serviceAccount.name(vc)}}
-	for _, g := range grants {
-		if !o.ok(c.applyRole(ctx, g.role.metaIn(vc, g.namespace), g.rules)) {
-			continue
+	ref := rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: roleMeta.Name}
+	if g.namespace != "" {
+		if _, err := c.roles.Apply(ctx, owner, &rbacv1.Role{ObjectMeta: roleMeta, Rules: g.rules}); err != nil {
+			return err
 		}
-		var err error
-		meta, ref := g.binding.metaIn(vc, g.namespace), rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: g.role.name(vc)}
-		if g.namespace != "" {
-			_, err = c.roleBindings.Apply(ctx, &rbacv1.RoleBinding{ObjectMeta: meta, RoleRef: ref, Subjects: subjects})
-		} else {
-			ref.Kind = "ClusterRole"
-			_, err = c.clusterRoleBindings.Apply(ctx, &rbacv1.ClusterRoleBinding{ObjectMeta: meta, RoleRef: ref, Subjects: subjects})
-		}
-		o.ok(err)
+		return errorOf(c.roleBindings.Apply(ctx, owner, &rbacv1.RoleBinding{ObjectMeta: bindingMeta, RoleRef: ref, Subjects: subjects}))
 	}
-}
 
-func (c *loop) applyRole(ctx context.Context, meta metav1.ObjectMeta, rules []rbacv1.PolicyRule) (err error) {
-	if meta.Namespace != "" {
-		_, err = c.roles.Apply(ctx, &rbacv1.Role{ObjectMeta: meta, Rules: rules})
+	// Inherited, such a label would add our rule to the roles of other people.
+	maps.DeleteFunc(roleMeta.Labels, func(key, _ string) bool { return strings.Contains(key, "aggregate-to") })
+	if _, err := c.clusterRoles.Apply(ctx, owner, &rbacv1.ClusterRole{ObjectMeta: roleMeta, Rules: g.rules}); err != nil {
 		return err
 	}
-	// Inherited, such a label would add our rule to the roles of other people.
-	maps.DeleteFunc(meta.Labels, func(key, _ string) bool { return strings.Contains(key, "aggregate-to") })
-	_, err = c.clusterRoles.Apply(ctx, &rbacv1.ClusterRole{ObjectMeta: meta, Rules: rules})
-	return err
+	ref.Kind = "ClusterRole"
+	return errorOf(c.clusterRoleBindings.Apply(ctx, owner, &rbacv1.ClusterRoleBinding{ObjectMeta: bindingMeta, RoleRef: ref, Subjects: subjects}))
 }
 
 // mergeAccount leaves the lists of Secrets, which some platforms fill in.

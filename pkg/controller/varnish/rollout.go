@@ -11,10 +11,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/client-go/tools/cache"
-	"k8s.io/klog/v2"
 
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
+	"github.com/zonewise/zonewise/pkg/controller"
 )
 
 const defaultDelaySeconds = 60
@@ -28,50 +27,38 @@ type rolloutStep struct {
 	reason    string
 }
 
-// rollOut takes one step of a DelayedRollingUpdate. Kubernetes does the other strategies.
-func (c *loop) rollOut(ctx context.Context, o *observed) error {
-	vc := o.vc
-	if vc.Spec.UpdateStrategy.Type != v1alpha1.DelayedRollingUpdate {
+// restartPod takes a step of a DelayedRollingUpdate. Kubernetes does the other strategies.
+func (c *varnishController) restartPod(ctx context.Context, owner *clusterOwner, s *snapshot, step rolloutStep) error {
+	if step.restart == nil {
 		return nil
 	}
-	o.rollout = nextStep(vc, o.statefulSet, o.pods, time.Now())
-	klog.FromContext(ctx).V(4).Info("Decided the rollout's next step", "reason", o.rollout.reason)
-	if !o.rollout.notBefore.IsZero() {
-		c.runner.EnqueueAfter(cache.MetaObjectToName(vc), time.Until(o.rollout.notBefore))
+	// A restart empties a cache for good, so the server's state must lead to the same step.
+	vc := s.vc
+	set, err := c.statefulSets.Get(ctx, vc.Namespace, statefulSet.name(vc))
+	if set == nil {
+		return cmp.Or(err, controller.ErrStale)
 	}
-	pod := o.rollout.restart
-	if pod == nil {
-		return nil
-	}
-
-	// A restart empties a cache for good, so the server's state must agree with our caches'.
-	if again, err := c.nextStepOnServer(ctx, vc); err != nil {
+	list, err := c.Kube.CoreV1().Pods(vc.Namespace).List(ctx, metav1.ListOptions{LabelSelector: labels.Set(s.podLabels).String()})
+	if err != nil {
 		return err
-	} else if again.restart == nil || again.restart.UID != pod.UID {
-		return staleError(vc)
 	}
-	if err := c.Kube.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, *metav1.NewPreconditionDeleteOptions(string(pod.UID))); err != nil {
-		return fmt.Errorf("restart pod %s: %w", pod.Name, err)
-	}
-	klog.FromContext(ctx).V(2).Info("Deleted an outdated pod", "pod", klog.KObj(pod), "reason", o.rollout.reason)
-	c.Recorder.Event(vc, corev1.EventTypeNormal, "PodRestarted", o.rollout.reason)
-	return nil
-}
-
-func (c *loop) nextStepOnServer(ctx context.Context, vc *v1alpha1.VarnishCluster) (rolloutStep, error) {
-	set, err := c.Kube.AppsV1().StatefulSets(vc.Namespace).Get(ctx, statefulSet.name(vc), metav1.GetOptions{})
-	if err != nil {
-		return rolloutStep{}, err
-	}
-	list, err := c.Kube.CoreV1().Pods(vc.Namespace).List(ctx, metav1.ListOptions{LabelSelector: labels.Set(vc.PodLabels()).String()})
-	if err != nil {
-		return rolloutStep{}, err
-	}
-	pods := make([]*corev1.Pod, len(list.Items))
+	listed := make([]*corev1.Pod, len(list.Items))
 	for i := range list.Items {
-		pods[i] = &list.Items[i]
+		listed[i] = &list.Items[i]
 	}
-	return nextStep(vc, set, podsOf(vc, pods), time.Now()), c.confirm(ctx, vc)
+	pods, _ := podsOf(vc, s.podLabels, listed)
+	again := nextStep(vc, set, pods, time.Now())
+	if again.restart == nil || again.restart.UID != step.restart.UID {
+		return controller.ErrStale
+	}
+	if err := owner.Confirm(ctx); err != nil {
+		return err
+	}
+	if err := c.pods.Delete(ctx, again.restart, step.reason); err != nil {
+		return err
+	}
+	c.Recorder.Event(vc, corev1.EventTypeNormal, "PodRestarted", step.reason)
+	return nil
 }
 
 // nextStep decides from API timestamps alone, so that a restarted operator carries on the pause.

@@ -1,13 +1,10 @@
 package varnish
 
 import (
-	"context"
 	"crypto/rand"
-	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
@@ -17,55 +14,58 @@ import (
 
 const purgeTokenKey = "token"
 
-func (c *loop) syncSecrets(ctx context.Context, vc *v1alpha1.VarnishCluster) error {
-	admin := adminSecret.meta(vc)
-	name, key := vc.AdminSecret()
-	admin.Name = name
-	if err := c.syncSecret(ctx, vc, admin, key); err != nil || !vc.Spec.Purge.Enabled {
-		return err
-	}
-	return c.syncSecret(ctx, vc, purgeSecret.meta(vc), purgeTokenKey)
+// secretUse is a key that the pods read from a Secret.
+type secretUse struct {
+	meta metav1.ObjectMeta
+	key  string
+	// named says that the spec names the Secret, which invites us to fill it even if it is not ours.
+	named bool
+	live  *corev1.Secret
+	ours  bool
 }
 
-// syncSecret makes sure that a Secret has a value under key. A value that is there is never
-// replaced, so users may bring or rotate their own.
-func (c *loop) syncSecret(ctx context.Context, vc *v1alpha1.VarnishCluster, meta metav1.ObjectMeta, key string) error {
-	live, err := c.secrets.find(ctx, meta.Namespace, meta.Name)
-	if apierrors.IsNotFound(err) {
-		_, err = c.secrets.write(ctx, &corev1.Secret{ObjectMeta: meta, Data: map[string][]byte{key: newPassword()}}, "it was missing")
-		return err
+func secretUses(vc *v1alpha1.VarnishCluster) []secretUse {
+	uses := []secretUse{{meta: adminSecret.meta(vc), named: vc.Spec.Varnish.AdmAuth != nil && vc.Spec.Varnish.AdmAuth.SecretName != ""}}
+	uses[0].meta.Name, uses[0].key = vc.AdminSecret()
+	if vc.Spec.Purge.Enabled {
+		uses = append(uses, secretUse{meta: purgeSecret.meta(vc), key: purgeTokenKey})
 	}
-	if err != nil {
-		return fmt.Errorf("get Secret %s: %w", meta.Name, err)
-	}
+	return uses
+}
 
-	secret := live.DeepCopy()
-	ours := c.secrets.Owned(live, &corev1.Secret{ObjectMeta: meta})
-	if ours {
-		secret.Labels = meta.Labels
-		if metav1.GetControllerOfNoCopy(secret) == nil {
-			if err := c.secrets.ConfirmOwner(ctx, meta.Namespace, &meta.OwnerReferences[0]); err != nil {
-				return err
+// planSecrets gives each key a value. One that is there is never replaced, so users may bring
+// or rotate their own.
+func (p *plan) planSecrets(s *snapshot) {
+	for _, use := range s.secrets {
+		if use.live == nil {
+			if !p.restoring {
+				fresh := &corev1.Secret{ObjectMeta: use.meta, Data: map[string][]byte{use.key: newPassword()}}
+				p.secrets = append(p.secrets, change[*corev1.Secret]{desired: fresh, why: "it was missing"})
 			}
-			secret.OwnerReferences = meta.OwnerReferences
+			continue
 		}
-	} else {
-		c.runner.EnqueueAfter(cache.MetaObjectToName(vc), unwatchedInterval)
-	}
-	if len(secret.Data[key]) == 0 {
-		// Only naming a Secret in admAuth invites us to write to it.
-		if invited := vc.Spec.Varnish.AdmAuth != nil && vc.Spec.Varnish.AdmAuth.SecretName == meta.Name; !ours && !invited {
-			return &controller.NotOwnedError{Kind: "Secret", Name: cache.MetaObjectToName(live)}
+
+		secret := use.live.DeepCopy()
+		if use.ours {
+			secret.Labels = use.meta.Labels
+			if metav1.GetControllerOfNoCopy(secret) == nil {
+				secret.OwnerReferences = controller.WithOwner(secret.OwnerReferences, use.meta.OwnerReferences[0])
+			}
 		}
-		if secret.Data == nil {
-			secret.Data = map[string][]byte{}
+		p.usesUncached = p.usesUncached || !use.ours
+		switch {
+		case len(secret.Data[use.key]) > 0:
+		case !use.ours && !use.named:
+			p.problems.Record(&controller.NotOwnedError{Kind: "Secret", Name: cache.MetaObjectToName(secret)})
+		case secret.Data == nil:
+			secret.Data = map[string][]byte{use.key: newPassword()}
+		default:
+			secret.Data[use.key] = newPassword()
 		}
-		secret.Data[key] = newPassword()
+		if !equality.Semantic.DeepEqual(secret, use.live) {
+			p.secrets = append(p.secrets, change[*corev1.Secret]{use.live, secret, "its key, labels or owner were missing"})
+		}
 	}
-	if !equality.Semantic.DeepEqual(secret, live) {
-		_, err = c.secrets.write(ctx, secret, "its key or labels were missing")
-	}
-	return err
 }
 
 func newPassword() []byte { return []byte(rand.Text() + rand.Text()) }

@@ -2,108 +2,88 @@ package varnish
 
 import (
 	"context"
-	"encoding/json"
-	"slices"
-	"sync"
+	"fmt"
 	"sync/atomic"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/gentype"
-	"k8s.io/client-go/rest"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/dynamic/dynamicinformer"
+	"k8s.io/client-go/dynamic/dynamiclister"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/zonewise/zonewise/internal/outcome"
 	"github.com/zonewise/zonewise/pkg/controller"
 )
 
-var serviceMonitorResource = schema.GroupVersionResource{Group: "monitoring.coreos.com", Version: "v1", Resource: "servicemonitors"}
+// ServiceMonitors are unstructured, since their Go types would bring in controller-runtime.
+var (
+	serviceMonitorKind     = schema.GroupVersionKind{Group: "monitoring.coreos.com", Version: "v1", Kind: "ServiceMonitor"}
+	serviceMonitorResource = serviceMonitorKind.GroupVersion().WithResource("servicemonitors")
 
-// ServiceMonitor is the Prometheus operator's kind. Its own Go types would bring in controller-runtime.
-type ServiceMonitor struct {
-	metav1.TypeMeta   `json:",inline"`
-	metav1.ObjectMeta `json:"metadata"`
-	Spec              json.RawMessage `json:"spec"`
-}
+	errNoMonitorCRD = outcome.New(reasonCRDMissing, "the Prometheus operator's ServiceMonitor CRD is not installed; the ServiceMonitor follows when it is")
+)
 
-// DeepCopyObject implements runtime.Object.
-func (m *ServiceMonitor) DeepCopyObject() runtime.Object {
-	return &ServiceMonitor{TypeMeta: m.TypeMeta, ObjectMeta: *m.DeepCopy(), Spec: slices.Clone(m.Spec)}
-}
-
-// ServiceMonitorList is a list of ServiceMonitors.
-type ServiceMonitorList struct {
-	metav1.TypeMeta `json:",inline"`
-	metav1.ListMeta `json:"metadata"`
-	Items           []ServiceMonitor `json:"items"`
-}
-
-// DeepCopyObject implements runtime.Object.
-func (l *ServiceMonitorList) DeepCopyObject() runtime.Object {
-	list := &ServiceMonitorList{TypeMeta: l.TypeMeta, ListMeta: *l.DeepCopy()}
-	for i := range l.Items {
-		list.Items = append(list.Items, *l.Items[i].DeepCopyObject().(*ServiceMonitor))
-	}
-	return list
-}
-
-// serviceMonitors is a kind of dependent whose CRD may come and go.
+// serviceMonitors is a kind of child whose CRD may come and go. No sync waits for it.
 type serviceMonitors struct {
-	client rest.Interface
-	loop   *loop
-	// served is nil while the CRD is missing.
-	served atomic.Pointer[dependents[*ServiceMonitor]]
-	// known is closed once served can be trusted.
-	known chan struct{}
+	crdMissing atomic.Bool
+	served     atomic.Pointer[children[*unstructured.Unstructured]]
 }
 
-func newServiceMonitors(c *loop) (*serviceMonitors, error) {
-	version, scheme := serviceMonitorResource.GroupVersion(), runtime.NewScheme()
-	scheme.AddKnownTypes(version, &ServiceMonitor{}, &ServiceMonitorList{})
-	metav1.AddToGroupVersion(scheme, version)
-	config := rest.CopyConfig(c.Config)
-	config.APIPath, config.GroupVersion, config.NegotiatedSerializer = "/apis", &version, serializer.NewCodecFactory(scheme).WithoutConversion()
-	client, err := rest.RESTClientFor(config)
-	return &serviceMonitors{client: client, loop: c, known: make(chan struct{})}, err
+// get returns the children, or says why they cannot be used now.
+func (s *serviceMonitors) get() (*children[*unstructured.Unstructured], error) {
+	switch monitors := s.served.Load(); {
+	case s.crdMissing.Load():
+		return nil, errNoMonitorCRD
+	case monitors != nil && monitors.Cache.HasSynced():
+		return monitors, nil
+	case monitors != nil && monitors.Cache.Err() != nil:
+		return nil, fmt.Errorf("read ServiceMonitors: %w", monitors.Cache.Err())
+	}
+	return nil, controller.ErrStale
 }
 
-// Run implements controller.Informer.
-func (s *serviceMonitors) Run(ctx context.Context) {
-	markKnown := sync.OnceFunc(func() { close(s.known) })
-	set := func(monitors *dependents[*ServiceMonitor]) {
-		s.served.Store(monitors)
-		markKnown()
-		s.loop.enqueueAll()
-	}
-	client := func(namespace string) *gentype.Client[*ServiceMonitor] {
-		return gentype.NewClient(serviceMonitorResource.Resource, s.client, metav1.ParameterCodec, namespace, func() *ServiceMonitor { return &ServiceMonitor{} })
-	}
-	controller.WhileServed(ctx, s.client, serviceMonitorResource, func(ctx context.Context) {
-		monitors := newDependents(ctx, s.loop, &ServiceMonitor{}, s.client, client, func(live, desired *ServiceMonitor) { live.Spec = desired.Spec })
-		var running sync.WaitGroup
-		running.Go(func() { monitors.Cache.Run(ctx) })
-		if monitors.Cache.WaitForSync(ctx) {
-			set(&monitors)
+func (c *varnishController) followServiceMonitors(ctx context.Context, served bool) {
+	c.monitors.served.Store(nil)
+	if c.monitors.crdMissing.Store(!served); served {
+		factory := dynamicinformer.NewFilteredDynamicSharedInformerFactory(c.Dynamic, 0, metav1.NamespaceAll,
+			controller.ListOptions(metav1.ListOptions{LabelSelector: childSelector.String()}))
+		informer := factory.ForResource(serviceMonitorResource).Informer()
+		objects := controller.NewCache(informer, dynamiclister.New(informer.GetIndexer(), serviceMonitorResource).Namespace,
+			controller.CacheOptions[*unstructured.Unstructured]{Kind: serviceMonitorKind.Kind})
+		client := func(namespace string) dynamicClient {
+			return dynamicClient{c.Dynamic.Resource(serviceMonitorResource).Namespace(namespace)}
 		}
-		running.Wait()
-	}, func() { set(nil) })
-}
-
-// WaitForSync implements controller.Informer.
-func (s *serviceMonitors) WaitForSync(ctx context.Context) bool {
-	select {
-	case <-s.known:
-		return true
-	case <-ctx.Done():
-		return false
+		c.monitors.served.Store(new(newChildren(ctx, c.queue, objects, client, mergeServiceMonitor)))
+		c.Health.TrackOptional(ctx, objects)
+		factory.Start(ctx.Done())
+		objects.WaitForSync(ctx)
+	}
+	for _, vc := range c.clusters.List(metav1.NamespaceAll) {
+		c.queue.Add(cache.MetaObjectToName(vc))
 	}
 }
 
-func (s *serviceMonitors) prune(ctx context.Context, cluster cache.ObjectName, uid types.UID, wanted func(component, string) bool) error {
-	if monitors := s.served.Load(); monitors != nil {
-		return monitors.prune(ctx, cluster, uid, wanted)
-	}
-	return nil
+func mergeServiceMonitor(live, desired *unstructured.Unstructured) {
+	live.Object["spec"] = desired.Object["spec"]
+}
+
+// dynamicClient gives a dynamic client the methods of a typed one.
+type dynamicClient struct{ dynamic.ResourceInterface }
+
+func (c dynamicClient) Get(ctx context.Context, name string, options metav1.GetOptions) (*unstructured.Unstructured, error) {
+	return c.ResourceInterface.Get(ctx, name, options)
+}
+
+func (c dynamicClient) Create(ctx context.Context, obj *unstructured.Unstructured, options metav1.CreateOptions) (*unstructured.Unstructured, error) {
+	return c.ResourceInterface.Create(ctx, obj, options)
+}
+
+func (c dynamicClient) Update(ctx context.Context, obj *unstructured.Unstructured, options metav1.UpdateOptions) (*unstructured.Unstructured, error) {
+	return c.ResourceInterface.Update(ctx, obj, options)
+}
+
+func (c dynamicClient) Delete(ctx context.Context, name string, options metav1.DeleteOptions) error {
+	return c.ResourceInterface.Delete(ctx, name, options)
 }

@@ -2,7 +2,6 @@ package varnish
 
 import (
 	"cmp"
-	"context"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -17,25 +16,9 @@ const (
 	agentMetricsPortName = "ctrl-metrics"
 )
 
-func (c *loop) syncServices(ctx context.Context, o *observed) {
-	vc := o.vc
-	target, err := c.backends.port(ctx, vc)
-	if o.portProblem = err; err != nil {
-		// The last known port is the best guess, and a quiet one.
-		target = intstr.FromInt32(vc.Spec.Service.Port)
-		if live, exists := c.services.Cache.Get(vc.Namespace, noCacheService.name(vc)); exists && len(live.Spec.Ports) > 0 {
-			target = live.Spec.Ports[0].TargetPort
-		}
-	}
-	for _, service := range newServices(vc, target) {
-		_, err := c.services.Apply(ctx, service)
-		o.ok(err)
-	}
-}
-
-func newServices(vc *v1alpha1.VarnishCluster, backendPort intstr.IntOrString) []*corev1.Service {
-	spec := vc.Spec.Service
-	cached := newService(vc, cacheService,
+func newServices(s *snapshot) []*corev1.Service {
+	vc, spec := s.vc, s.vc.Spec.Service
+	cached := newService(s, cacheService,
 		servicePort(varnishPortName, spec.Port, intstr.FromString(varnishPortName)),
 		servicePort(exporterPortName, cmp.Or(spec.MetricsPort, v1alpha1.ExporterPort), intstr.FromString(exporterPortName)),
 		servicePort(agentMetricsPortName, v1alpha1.AgentMetricsPort, intstr.FromString(agentMetricsPortName)),
@@ -47,24 +30,24 @@ func newServices(vc *v1alpha1.VarnishCluster, backendPort intstr.IntOrString) []
 		}
 	}
 
-	direct := newService(vc, noCacheService, servicePort("backend", spec.Port, backendPort))
+	direct := newService(s, noCacheService, servicePort("backend", spec.Port, s.backendPort))
 	direct.Spec.Selector = vc.Spec.Backend.Selector
 
-	headless := newService(vc, headlessService, servicePort(varnishPortName, v1alpha1.VarnishPort, intstr.FromInt32(v1alpha1.VarnishPort)))
+	headless := newService(s, headlessService, servicePort(varnishPortName, v1alpha1.VarnishPort, intstr.FromInt32(v1alpha1.VarnishPort)))
 	headless.Spec.ClusterIP = corev1.ClusterIPNone
 
 	services := []*corev1.Service{cached, direct, headless}
 	if vc.Spec.Purge.Enabled {
 		// A Service of its own, so that it stays inside whatever type the cache Service has.
-		services = append(services, newService(vc, purgeService, servicePort("purge", v1alpha1.PurgePort, intstr.FromInt32(v1alpha1.PurgePort))))
+		services = append(services, newService(s, purgeService, servicePort("purge", v1alpha1.PurgePort, intstr.FromInt32(v1alpha1.PurgePort))))
 	}
 	return services
 }
 
-func newService(vc *v1alpha1.VarnishCluster, part component, ports ...corev1.ServicePort) *corev1.Service {
+func newService(s *snapshot, part component, ports ...corev1.ServicePort) *corev1.Service {
 	return &corev1.Service{
-		ObjectMeta: part.meta(vc),
-		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeClusterIP, Selector: vc.PodLabels(), Ports: ports},
+		ObjectMeta: part.meta(s.vc),
+		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeClusterIP, Selector: s.podLabels, Ports: ports},
 	}
 }
 

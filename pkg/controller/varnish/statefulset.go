@@ -1,20 +1,18 @@
 package varnish
 
 import (
-	"context"
-	"errors"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
 	"github.com/zonewise/zonewise/internal/digest"
+	"github.com/zonewise/zonewise/internal/outcome"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/controller"
 )
@@ -25,53 +23,38 @@ const (
 	annotationTemplateLabels = "zonewise.io/template-labels"
 )
 
-var errClaimsChanged = errors.New("varnish.extraVolumeClaimTemplates differs from the StatefulSet's, which Kubernetes does not let change: " +
+var errClaimsChanged = outcome.New(reasonClaimsChanged, "varnish.extraVolumeClaimTemplates differs from the StatefulSet's, which Kubernetes does not let change: "+
 	"undo the edit, or delete the StatefulSet to restart every pod with the new claims")
 
-func (c *loop) syncStatefulSet(ctx context.Context, o *observed) {
-	vc := o.vc
-	live, cached := c.statefulSets.Cache.Get(vc.Namespace, statefulSet.name(vc))
-	if !cached && len(o.pods) > 0 {
-		// It may only have lost its label, and the template must not change over that.
-		var err error
-		if live, err = c.statefulSets.find(ctx, vc.Namespace, statefulSet.name(vc)); apierrors.IsNotFound(err) {
-			live = nil
-		} else if !o.ok(err) {
-			return
-		}
-	}
-	desired := newStatefulSet(vc, c.images, live)
-	if live != nil && c.statefulSets.Owned(live, desired) {
-		o.statefulSet = live
-		if !sameClaims(desired.Spec.VolumeClaimTemplates, live.Spec.VolumeClaimTemplates) {
-			o.ok(errClaimsChanged)
-			// The new template may mount a claim that the pods cannot get. Scaling goes on.
-			desired.Spec.Template = live.Spec.Template
-		}
-	}
-	applied, err := c.statefulSets.Apply(ctx, desired)
-	if !o.ok(err) {
+func (p *plan) planStatefulSet(s *snapshot) {
+	live := s.statefulSet
+	if p.statefulSet = newStatefulSet(s, p.inherited); live == nil {
 		return
 	}
-	o.statefulSet = applied
-	o.ok(c.labelPods(ctx, o))
-	o.ok(c.rollOut(ctx, o))
+	if !sameClaims(p.statefulSet.Spec.VolumeClaimTemplates, live.Spec.VolumeClaimTemplates) {
+		p.problems.Record(errClaimsChanged)
+		// The new template may mount a claim that the pods cannot get. Scaling goes on.
+		p.statefulSet.Spec.Template = live.Spec.Template
+	}
+	if s.vc.Spec.UpdateStrategy.Type == v1alpha1.DelayedRollingUpdate {
+		p.rollout = nextStep(s.vc, live, s.pods, s.now)
+	}
 }
 
-// newStatefulSet builds the StatefulSet. Live is the one that exists, or nil.
-func newStatefulSet(vc *v1alpha1.VarnishCluster, images images, live *appsv1.StatefulSet) *appsv1.StatefulSet {
+func newStatefulSet(s *snapshot, inherited labels.Set) *appsv1.StatefulSet {
+	vc, live := s.vc, s.statefulSet
 	set := &appsv1.StatefulSet{
 		ObjectMeta: statefulSet.meta(vc),
 		Spec: appsv1.StatefulSetSpec{
 			Replicas:             new(replicas(vc)),
-			Selector:             &metav1.LabelSelector{MatchLabels: vc.PodLabels()},
+			Selector:             &metav1.LabelSelector{MatchLabels: s.podLabels},
 			ServiceName:          headlessService.name(vc),
 			PodManagementPolicy:  appsv1.ParallelPodManagement,
 			UpdateStrategy:       appsv1.StatefulSetUpdateStrategy{Type: appsv1.OnDeleteStatefulSetStrategyType},
 			VolumeClaimTemplates: claimTemplates(vc),
 			Template: corev1.PodTemplateSpec{
 				ObjectMeta: metav1.ObjectMeta{Annotations: vc.Spec.PodAnnotations},
-				Spec:       newPodSpec(vc, images),
+				Spec:       newPodSpec(s),
 			},
 		},
 	}
@@ -82,14 +65,14 @@ func newStatefulSet(vc *v1alpha1.VarnishCluster, images images, live *appsv1.Sta
 	// New labels in the template would restart the pods, so it takes them only along with
 	// another change. Until then, labelPods puts them on the pods directly.
 	template := &set.Spec.Template
-	hash, inherited := digest.Of(template), labels.Set(vc.Labels)
+	hash := digest.Of(template)
 	if live != nil && live.Annotations[annotationTemplateHash] == hash {
 		if earlier, err := labels.ConvertSelectorToLabelsMap(live.Annotations[annotationTemplateLabels]); err == nil {
 			inherited = earlier
 		}
 	}
 	set.Annotations = map[string]string{annotationTemplateHash: hash, annotationTemplateLabels: inherited.String()}
-	inherit(&template.ObjectMeta, inherited, vc.PodLabels())
+	inherit(&template.ObjectMeta, inherited, s.podLabels)
 	template.Annotations = controller.MarkAnnotations(template.Annotations)
 	return set
 }
@@ -129,9 +112,12 @@ func sameClaims(desired, live []corev1.PersistentVolumeClaim) bool {
 
 func replicas(vc *v1alpha1.VarnishCluster) int32 { return ptr.Deref(vc.Spec.Replicas, 1) }
 
-func newBudget(vc *v1alpha1.VarnishCluster) *policyv1.PodDisruptionBudget {
-	budget := &policyv1.PodDisruptionBudget{ObjectMeta: disruptionBudget.meta(vc), Spec: *vc.Spec.PodDisruptionBudget}
-	budget.Spec.Selector = &metav1.LabelSelector{MatchLabels: vc.PodLabels()}
+func newBudget(s *snapshot) *policyv1.PodDisruptionBudget {
+	if s.vc.Spec.PodDisruptionBudget == nil {
+		return nil
+	}
+	budget := &policyv1.PodDisruptionBudget{ObjectMeta: disruptionBudget.meta(s.vc), Spec: *s.vc.Spec.PodDisruptionBudget}
+	budget.Spec.Selector = &metav1.LabelSelector{MatchLabels: s.podLabels}
 	return budget
 }
 

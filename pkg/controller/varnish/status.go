@@ -7,67 +7,63 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/klog/v2"
 
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
+	"github.com/zonewise/zonewise/pkg/controller"
 	"github.com/zonewise/zonewise/pkg/weights"
 )
 
-func (c *loop) writeStatus(ctx context.Context, o *observed) error {
-	if len(o.failures) > 0 && len(seriousFailures(o.failures)) == 0 {
-		return nil // the retry will have seen more
-	}
-	updated := o.vc.DeepCopy()
-	updated.Status = statusOf(o)
-	if equality.Semantic.DeepEqual(updated.Status, o.vc.Status) {
+func (c *varnishController) writeStatus(ctx context.Context, owner *clusterOwner, status v1alpha1.VarnishClusterStatus) error {
+	before, updated := owner.Object.Status, *owner.Object
+	if updated.Status = status; equality.Semantic.DeepEqual(before, status) {
 		return nil
 	}
-	written, err := c.Zonewise.VarnishV1alpha1().VarnishClusters(o.vc.Namespace).UpdateStatus(ctx, updated, metav1.UpdateOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil
+	if err := owner.UpdateStatus(ctx, &updated); err != nil {
+		return err
 	}
-	if err != nil {
-		return fmt.Errorf("write status: %w", err)
-	}
-	c.clusters.Wrote(written)
-
-	for _, now := range updated.Status.Conditions {
-		before := meta.FindStatusCondition(o.vc.Status.Conditions, now.Type)
-		if before != nil && before.Reason == now.Reason {
-			continue
+	controller.ReportConditions(ctx, c.Recorder, owner.Object, before.Conditions, status.Conditions, func(condition metav1.Condition) string {
+		switch condition.Type {
+		case v1alpha1.ConditionReconciled, v1alpha1.ConditionMonitored, v1alpha1.ConditionPodsIsolated: // the agents report their own troubles
+			if condition.Status == metav1.ConditionFalse {
+				return corev1.EventTypeWarning
+			}
 		}
-		klog.FromContext(ctx).V(2).Info("Condition changed", "type", now.Type, "status", now.Status, "reason", now.Reason, "message", now.Message)
-		// The agents report their own troubles.
-		if now.Status == metav1.ConditionFalse && (now.Type == v1alpha1.ConditionReconciled || now.Type == v1alpha1.ConditionMonitored) {
-			c.Recorder.Event(o.vc, corev1.EventTypeWarning, now.Reason, now.Message)
-		}
-	}
+		return ""
+	})
 	return nil
 }
 
+// unreconciledStatus is for a sync that could not read what it needs. The rest stays as last seen.
+func unreconciledStatus(vc *v1alpha1.VarnishCluster, err error) v1alpha1.VarnishClusterStatus {
+	status, failure := *vc.Status.DeepCopy(), controller.Explain(err, reasonNameClash)
+	status.ObservedGeneration = vc.Generation
+	controller.SetConditions(&status.Conditions, vc.Generation,
+		failure.Condition(v1alpha1.ConditionReady, metav1.ConditionFalse), failure.Condition(v1alpha1.ConditionReconciled, metav1.ConditionFalse))
+	return status
+}
+
 // statusOf sums up a sync.
-func statusOf(o *observed) v1alpha1.VarnishClusterStatus {
-	vc := o.vc
+func statusOf(s *snapshot, p *plan, r *result) v1alpha1.VarnishClusterStatus {
+	vc := s.vc
 	status := v1alpha1.VarnishClusterStatus{
 		ObservedGeneration:  vc.Generation,
 		ZoneBalancing:       weights.Mode(vc.Spec.Backend.ZoneBalancing),
 		VarnishArgs:         formatArgs(varnishArgs(vc.Spec.Varnish)),
-		VarnishPodsSelector: labels.Set(vc.PodLabels()).String(),
+		VarnishPodsSelector: labels.Set(s.podLabels).String(),
 		Conditions:          vc.Status.DeepCopy().Conditions,
 	}
-	if o.statefulSet != nil {
-		status.Replicas = o.statefulSet.Status.Replicas
+	if status.Replicas = int32(len(s.pods)); s.statefulSet != nil {
+		status.Replicas = s.statefulSet.Status.Replicas
 	}
-	if o.configMap != nil {
-		status.VCL.ConfigMapVersion, status.VCL.Version = o.configMap.ResourceVersion, o.configMap.Annotations[v1alpha1.AnnotationVCLVersion]
+	if r.configMap != nil {
+		status.VCL.ConfigMapVersion, status.VCL.Version = r.configMap.ResourceVersion, r.configMap.Annotations[v1alpha1.AnnotationVCLVersion]
 	}
 
 	outdated := 0
-	for _, pod := range o.pods {
+	for _, pod := range s.pods {
 		if pod.DeletionTimestamp != nil {
 			continue
 		}
@@ -86,13 +82,20 @@ func statusOf(o *observed) v1alpha1.VarnishClusterStatus {
 	}
 	status.VCL.Availability = fmt.Sprintf("%d latest / %d outdated", status.VCL.CurrentReplicas, outdated)
 
-	conditions := conditionsOf(o, &status)
-	for _, condition := range conditions {
-		condition.ObservedGeneration = vc.Generation
-		meta.SetStatusCondition(&status.Conditions, condition)
+	set := func(conditions ...metav1.Condition) {
+		controller.SetConditions(&status.Conditions, vc.Generation, conditions...)
 	}
-	if meta.FindStatusCondition(conditions, v1alpha1.ConditionMonitored) == nil {
+	reconciled, vcl, found := conditionOf(v1alpha1.ConditionReconciled, r.errs.Err()), vclCurrent(s, &status), backendsFound(s, &status)
+	set(ready(s, &status, reconciled, vcl, found), reconciled, vcl, found, podsUpdated(s, p, r))
+	if err := r.monitoringErrs.Err(); p.dashboard == nil && p.monitor == nil {
 		meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionMonitored)
+	} else if !controller.IsStale(err) {
+		set(conditionOf(v1alpha1.ConditionMonitored, err))
+	}
+	if err := selectedByServices(s, p); err == nil {
+		meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionPodsIsolated)
+	} else {
+		set(conditionOf(v1alpha1.ConditionPodsIsolated, err))
 	}
 	return status
 }

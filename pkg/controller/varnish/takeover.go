@@ -1,16 +1,11 @@
 package varnish
 
 import (
-	"context"
-	"encoding/json"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/klog/v2"
 
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/controller"
@@ -23,7 +18,7 @@ type keptRoles struct{ role, clusterRole bool }
 
 // keepsIBMRoles keeps IBM's roles while a pod with IBM's sidecar needs them. They are only ever
 // left alone, never written: they can read every Secret, and anyone can make a pod look old.
-func (c *loop) keepsIBMRoles(vc *v1alpha1.VarnishCluster, pods []*corev1.Pod) keptRoles {
+func (c *varnishController) keepsIBMRoles(vc *v1alpha1.VarnishCluster, pods []*corev1.Pod) keptRoles {
 	if !slices.ContainsFunc(pods, runsIBMSidecar) {
 		return keptRoles{}
 	}
@@ -39,25 +34,8 @@ func runsIBMSidecar(pod *corev1.Pod) bool {
 	return !slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == installContainer })
 }
 
-// releaseFinalizers lets go of a deleted cluster that IBM's operator once held. We add none
+// removeIBMFinalizers lets go of a deleted cluster that IBM's operator once held. We add none
 // ourselves: prune finds leftovers by their labels, also after downtime.
-func (c *loop) releaseFinalizers(ctx context.Context, vc *v1alpha1.VarnishCluster) error {
-	others := slices.DeleteFunc(slices.Clone(vc.Finalizers), func(name string) bool { return strings.HasSuffix(name, ibmFinalizerSuffix) })
-	if len(others) == len(vc.Finalizers) {
-		return nil
-	}
-	type metadata struct {
-		ResourceVersion string   `json:"resourceVersion"`
-		Finalizers      []string `json:"finalizers"`
-	}
-	patch, err := json.Marshal(map[string]metadata{"metadata": {vc.ResourceVersion, others}})
-	if err != nil {
-		return err
-	}
-	_, err = c.Zonewise.VarnishV1alpha1().VarnishClusters(vc.Namespace).Patch(ctx, vc.Name, types.MergePatchType, patch, metav1.PatchOptions{})
-	if err != nil && !apierrors.IsNotFound(err) {
-		return err
-	}
-	klog.FromContext(ctx).V(2).Info("Released the finalizers of IBM's operator")
-	return nil
+func removeIBMFinalizers(meta *metav1.ObjectMeta) {
+	meta.Finalizers = slices.DeleteFunc(meta.Finalizers, func(name string) bool { return strings.HasSuffix(name, ibmFinalizerSuffix) })
 }

@@ -45,8 +45,8 @@ var (
 
 // newPodSpec describes a Varnish pod. Any change to its result restarts the pods of clusters
 // that roll, so it holds nothing that the agent can learn by watching.
-func newPodSpec(vc *v1alpha1.VarnishCluster, images images) corev1.PodSpec {
-	spec := vc.Spec.Varnish
+func newPodSpec(s *snapshot) corev1.PodSpec {
+	vc, spec, images := s.vc, s.vc.Spec.Varnish, s.images
 	pod := corev1.PodSpec{
 		ServiceAccountName: serviceAccount.name(vc),
 		// varnishstat checks that the varnishd whose counters it reads is alive.
@@ -69,7 +69,7 @@ func newPodSpec(vc *v1alpha1.VarnishCluster, images images) corev1.PodSpec {
 		NodeSelector:              vc.Spec.NodeSelector,
 		Affinity:                  vc.Spec.Affinity,
 		Tolerations:               vc.Spec.Tolerations,
-		TopologySpreadConstraints: spreadConstraints(vc),
+		TopologySpreadConstraints: spreadConstraints(vc, s.podLabels),
 		PriorityClassName:         vc.Spec.PriorityClassName,
 	}
 	if spec.ImagePullSecret != "" {
@@ -168,7 +168,7 @@ func newVolumes(vc *v1alpha1.VarnishCluster) []corev1.Volume {
 	}
 }
 
-func spreadConstraints(vc *v1alpha1.VarnishCluster) []corev1.TopologySpreadConstraint {
+func spreadConstraints(vc *v1alpha1.VarnishCluster, podLabels map[string]string) []corev1.TopologySpreadConstraint {
 	constraints := slices.Clone(vc.Spec.TopologySpreadConstraints)
 	affinity := cmp.Or(vc.Spec.Affinity, &corev1.Affinity{})
 	if len(constraints) == 0 && affinity.PodAffinity == nil && affinity.PodAntiAffinity == nil {
@@ -176,7 +176,7 @@ func spreadConstraints(vc *v1alpha1.VarnishCluster) []corev1.TopologySpreadConst
 		constraints = []corev1.TopologySpreadConstraint{{MaxSkew: 1, TopologyKey: corev1.LabelTopologyZone, WhenUnsatisfiable: corev1.ScheduleAnyway}}
 	}
 	for i := range constraints {
-		constraints[i].LabelSelector = cmp.Or(constraints[i].LabelSelector, &metav1.LabelSelector{MatchLabels: vc.PodLabels()})
+		constraints[i].LabelSelector = cmp.Or(constraints[i].LabelSelector, &metav1.LabelSelector{MatchLabels: podLabels})
 	}
 	return constraints
 }

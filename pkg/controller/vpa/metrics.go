@@ -2,10 +2,10 @@ package vpa
 
 import (
 	"github.com/prometheus/client_golang/prometheus"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/zonewise/zonewise/internal/vpa/sizing"
-	"github.com/zonewise/zonewise/pkg/controller"
 )
 
 // The names and labels are vpa_butler's, for the sake of existing alerts.
@@ -17,20 +17,10 @@ var (
 		"How far a container's uncapped recommendation is above its cap; negative while it is below.", gaugeLabels, nil)
 )
 
-// collector reads the cache at each scrape, so a series cannot outlive its VPA.
-type collector struct {
-	vpas controller.Projection[observed]
-}
-
-func (collector) Describe(out chan<- *prometheus.Desc) {
-	out <- maxAllowed
-	out <- excess
-}
-
-func (c collector) Collect(out chan<- prometheus.Metric) {
+func (c *vpaController) collect(out chan<- prometheus.Metric) {
 	// A custom VPA may name a container twice, and one repeated series fails the whole scrape.
 	capped, recommended := sets.New[string](), sets.New[string]()
-	for _, vpa := range c.vpas.List() {
+	for _, vpa := range c.view.VPAs.List(metav1.NamespaceAll) {
 		clear(capped)
 		clear(recommended)
 		emit := func(gauge *prometheus.Desc, container string, r sizing.Resource, amount int64) {
@@ -49,13 +39,13 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 			capped.Insert(entry.Name)
 		}
 		for _, wanted := range vpa.Value.Uncapped {
-			caps := vpa.Value.Policy.For(wanted.container).Max
+			caps := vpa.Value.Policy.For(wanted.Container).Max
 			for _, r := range sizing.Resources {
-				if !recommended.Has(wanted.container) && caps[r] > 0 && wanted.amounts[r] > 0 {
-					emit(excess, wanted.container, r, wanted.amounts[r]-caps[r])
+				if !recommended.Has(wanted.Container) && caps[r] > 0 && wanted.Amounts[r] > 0 {
+					emit(excess, wanted.Container, r, wanted.Amounts[r]-caps[r])
 				}
 			}
-			recommended.Insert(wanted.container)
+			recommended.Insert(wanted.Container)
 		}
 	}
 }

@@ -2,20 +2,19 @@ package vpa
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"reflect"
 	"slices"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
+	vpav1 "k8s.io/autoscaler/vertical-pod-autoscaler/pkg/apis/autoscaling.k8s.io/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
 	"github.com/zonewise/zonewise/internal/outcome"
 	"github.com/zonewise/zonewise/internal/vpa/sizing"
+	"github.com/zonewise/zonewise/internal/vpa/snapshot"
 	"github.com/zonewise/zonewise/pkg/controller"
 )
 
@@ -25,65 +24,57 @@ const (
 	ReasonWriteAltered = "VPAWriteAltered"
 )
 
-func (l *loop) sync(ctx context.Context, key cache.ObjectName) error {
-	s := l.snapshot(key.Namespace, refOf(key))
-	s.Defaults = l.options.Defaults
-	if s.Workload == nil {
-		l.pools.release(key)
-		l.memos.Delete(key)
-		plan := sizing.Decide(&s.Input)
-		return l.remove(ctx, s, &plan)
-	}
-	s.Pool = l.pools.get(key, s.Workload.PoolKey())
+func (c *vpaController) syncWorkload(ctx context.Context, key snapshot.Key) error {
+	s := c.view.Snapshot(key, c.options.Defaults, c.pools)
 	plan := sizing.Decide(&s.Input)
+	errs := c.deleteUnused(ctx, s, &plan)
+	if s.Workload == nil {
+		c.warned.replace(key, "", nil)
+		return errs.Err()
+	}
 	logDecision(ctx, &plan)
 
-	last := l.memos.load(key, s.Workload.UID)
-	next := memo{workload: s.Workload.UID, warnings: plan.Warnings}
-	err := l.remove(ctx, s, &plan)
-	if change := plan.Change(); change != "" {
-		var writeErr error
-		if next.altered = last.altered; !last.altered.repeats(&plan) {
-			next.altered, writeErr = l.write(ctx, s, &plan, change)
-		}
-		err = errors.Join(err, writeErr)
+	warnings := plan.Warnings
+	altered, err := c.write(ctx, s, &plan)
+	if errs.Record(err); altered {
+		warnings = append(warnings, outcome.New(ReasonWriteAltered,
+			"VPA %s was stored with changes that zonewise did not ask for, so its caps may not fit. Look for a mutating webhook or policy on VPAs.", plan.Name))
+	}
+	// An internal error is what a webhook that cannot be reached causes.
+	if err = errs.Err(); controller.IsRefused(err) || apierrors.IsInternalError(err) {
+		warnings = append(warnings, outcome.Outcome{Reason: ReasonWriteRefused, Message: err.Error()})
 	}
 
-	if next.altered != nil {
-		next.warnings = append(next.warnings, outcome.Outcome{Reason: ReasonWriteAltered, Message: fmt.Sprintf(
-			"VPA %s was stored with changes that zonewise did not ask for, so its caps may not fit. Look for a mutating webhook or policy on VPAs.", plan.Name)})
-	}
-	if refused(err) {
-		next.warnings = append(next.warnings, outcome.Outcome{Reason: ReasonWriteRefused, Message: fmt.Sprintf("%.1000s", err)})
-	}
-	for _, warning := range next.warnings {
-		if !slices.Contains(last.warnings, warning) {
-			l.warn(ctx, s, warning)
-		}
-	}
-	l.memos.store(key, next)
-	return err
-}
-
-// refused reports whether err is an answer that someone should read, not a race or an outage.
-func refused(err error) bool {
-	var status apierrors.APIStatus
-	return errors.As(err, &status) && !controller.IsStale(err) && !apierrors.IsTooManyRequests(err)
-}
-
-// warn puts an Event on the object that people annotate: the workload, or its VarnishCluster.
-func (l *loop) warn(ctx context.Context, s *snapshot, warning outcome.Outcome) {
-	if l.options.DryRun {
-		klog.FromContext(ctx).Info("Would warn", "reason", warning.Reason, "message", warning.Message)
-		return
-	}
+	// Events go on the object that people annotate: the workload, or its VarnishCluster.
 	about, uid := s.Workload.Ref, s.Workload.UID
 	if s.VarnishCluster != nil {
 		about, uid = s.Workload.Target(), s.VarnishCluster.UID
 	}
+	for _, warning := range c.warned.replace(key, s.Workload.UID, warnings) {
+		c.warn(ctx, &corev1.ObjectReference{APIVersion: about.APIVersion(), Kind: about.Kind, Namespace: key.Namespace, Name: about.Name, UID: uid}, warning)
+	}
+	return err
+}
+
+func (c *vpaController) syncVPA(ctx context.Context, key cache.ObjectName) error {
+	vpa, exists := c.view.VPAs.Get(key.Namespace, key.Name)
+	if exists && vpa.Value.Invalid != nil {
+		about := &corev1.ObjectReference{APIVersion: vpav1.SchemeGroupVersion.String(), Kind: c.view.VPAs.Kind(), Namespace: vpa.Namespace, Name: vpa.Name, UID: vpa.UID}
+		c.warn(ctx, about, controller.Explain(vpa.Value.Invalid, ""))
+	}
+	if exists && c.hasUnknownTarget(vpa) {
+		return c.syncWorkload(ctx, snapshot.Key{Namespace: vpa.Namespace, Ref: *vpa.Value.Serves})
+	}
+	return nil
+}
+
+func (c *vpaController) warn(ctx context.Context, about *corev1.ObjectReference, warning outcome.Outcome) {
+	if c.options.DryRun {
+		klog.FromContext(ctx).Info("Would warn", "reason", warning.Reason, "message", warning.Message)
+		return
+	}
 	klog.FromContext(ctx).V(2).Info("Warning", "reason", warning.Reason, "message", warning.Message)
-	l.recorder.Event(&corev1.ObjectReference{APIVersion: about.APIVersion(), Kind: about.Kind, Namespace: s.NamespaceName, Name: about.Name, UID: uid},
-		corev1.EventTypeWarning, warning.Reason, warning.Message)
+	c.Recorder.Event(about, corev1.EventTypeWarning, warning.Reason, outcome.Truncate(warning.Message))
 }
 
 func logDecision(ctx context.Context, plan *sizing.Plan) {
@@ -99,37 +90,21 @@ func logDecision(ctx context.Context, plan *sizing.Plan) {
 	}
 }
 
-// memo is what one sync of a workload tells the next. Losing it costs a repeated Event or one idle write.
-type memo struct {
-	workload types.UID
+// sentWarnings keeps a workload's warnings from being sent again by each sync. Few workloads have any.
+type sentWarnings struct{ byKey sync.Map }
+
+type workloadWarnings struct {
+	uid      types.UID
 	warnings []outcome.Outcome
-	altered  *alteration
 }
 
-// alteration is a write that the API server stored differently. Sending it again would never end.
-type alteration struct {
-	asked  sizing.Policy
-	stored *sizing.Autoscaler
-}
-
-func (a *alteration) repeats(plan *sizing.Plan) bool {
-	return a != nil && plan.Live != nil && plan.Policy.Differs(a.asked) == "" && reflect.DeepEqual(plan.Live, a.stored)
-}
-
-// memos holds only the memos that say something, which few do.
-type memos struct{ sync.Map }
-
-func (m *memos) load(key cache.ObjectName, workload types.UID) memo {
-	if stored, ok := m.Load(key); ok && stored.(memo).workload == workload {
-		return stored.(memo)
+// replace remembers a workload's current warnings, and returns those that are new.
+func (s *sentWarnings) replace(key snapshot.Key, uid types.UID, warnings []outcome.Outcome) []outcome.Outcome {
+	if len(warnings) == 0 {
+		s.byKey.Delete(key)
+		return nil
 	}
-	return memo{}
-}
-
-func (m *memos) store(key cache.ObjectName, value memo) {
-	if len(value.warnings) == 0 {
-		m.Delete(key)
-	} else {
-		m.Store(key, value)
-	}
+	value, _ := s.byKey.Swap(key, workloadWarnings{uid, warnings})
+	last, _ := value.(workloadWarnings)
+	return slices.DeleteFunc(slices.Clone(warnings), func(w outcome.Outcome) bool { return last.uid == uid && slices.Contains(last.warnings, w) })
 }

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
 
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -15,50 +13,52 @@ import (
 	vpav1 "k8s.io/autoscaler/vertical-pod-autoscaler/pkg/apis/autoscaling.k8s.io/v1"
 	"k8s.io/klog/v2"
 
+	"github.com/zonewise/zonewise/internal/digest"
 	"github.com/zonewise/zonewise/internal/vpa/sizing"
+	"github.com/zonewise/zonewise/internal/vpa/snapshot"
 	"github.com/zonewise/zonewise/pkg/controller"
 )
 
 // VPAs do not go through controller.Applier: what makes one ours is vpa_butler's marker, which
-// anyone may remove at any time to keep it. So every patch and delete names the resourceVersion
-// at which we saw the marker.
+// anyone may remove at any time to keep it.
 
-// write creates or patches the planned VPA, and reports if the server stored something else.
-func (l *loop) write(ctx context.Context, s *snapshot, plan *sizing.Plan, why string) (*alteration, error) {
-	verb, send := "create", l.create
-	if plan.Live != nil {
-		verb, send = "patch", l.patch
+// write creates or patches the planned VPA if it must, and reports whether the server keeps something else.
+func (c *vpaController) write(ctx context.Context, s *snapshot.Snapshot, plan *sizing.Plan) (altered bool, err error) {
+	why, live := plan.Change(), s.Objects[plan.Live]
+	if why == "" {
+		return false, nil
 	}
-	log := func(logger klog.Logger, message string) {
-		if logger.Enabled() {
-			logger.Info(message, "verb", verb, "vpa", plan.Name, "reason", why, "mode", plan.Policy.Mode, "caps", plan.Policy.Caps())
+	verb := "create"
+	if live != nil {
+		verb = "patch"
+		if _, alteredByWebhook := c.writer.LastApplied.Compare(live, digest.Of(plan.Policy), func() string { return digest.Of(plan.Live) }); alteredByWebhook {
+			return true, nil
 		}
 	}
-	if l.options.DryRun {
-		log(klog.FromContext(ctx), "Would write VPA")
-		return nil, nil
+	logger := klog.FromContext(ctx).WithValues("mode", plan.Policy.Mode, "caps", plan.Policy.Caps())
+	if c.options.DryRun {
+		logger.Info("Would write VPA", "verb", verb, "vpa", plan.Name, "reason", why)
+		return false, nil
 	}
 
-	written, err := send(ctx, s, plan)
-	switch {
-	case apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause), plan.Live != nil && apierrors.IsNotFound(err):
-		return nil, nil // the event that says so is on its way
-	case err != nil:
-		return nil, fmt.Errorf("%s VPA %s: %w", verb, plan.Name, err)
+	vpa := plan.VPA()
+	if vpa.Namespace = s.NamespaceName; live == nil {
+		vpa, err = c.writer.Create(klog.NewContext(ctx, logger), vpa, why)
+	} else {
+		vpa, err = c.writer.Patch(klog.NewContext(ctx, logger), live, types.MergePatchType, patchFor(vpa, live.ResourceVersion), why)
 	}
-	log(klog.FromContext(ctx).V(2), "Wrote VPA")
-	stored := controller.Project(written, observe(written))
-	l.vpas.Wrote(stored)
+	if apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+		return false, nil // the event that says so is on its way
+	} else if err != nil {
+		return false, err
+	}
 
 	after := *plan
-	if after.Live = &stored.Value.Autoscaler; after.Change() != "" {
-		return &alteration{asked: plan.Policy, stored: after.Live}, nil
+	after.Live = new(sizing.FromVPA(vpa))
+	if altered = after.Change() != ""; altered {
+		c.writer.LastApplied.Record(vpa, digest.Of(plan.Policy), digest.Of(after.Live))
 	}
-	return nil, nil
-}
-
-func (l *loop) create(ctx context.Context, s *snapshot, plan *sizing.Plan) (*vpav1.VerticalPodAutoscaler, error) {
-	return l.client.VerticalPodAutoscalers(s.NamespaceName).Create(ctx, plan.VPA(), metav1.CreateOptions{FieldManager: controller.FieldManager})
+	return altered, nil
 }
 
 // mergePatch sets what we own and leaves the rest, fields of newer VPA releases included.
@@ -66,7 +66,6 @@ func (l *loop) create(ctx context.Context, s *snapshot, plan *sizing.Plan) (*vpa
 type mergePatch struct {
 	Metadata struct {
 		ResourceVersion string                  `json:"resourceVersion"`
-		Annotations     map[string]*string      `json:"annotations"`
 		OwnerReferences []metav1.OwnerReference `json:"ownerReferences"`
 	} `json:"metadata"`
 	Spec struct {
@@ -80,44 +79,26 @@ type mergePatch struct {
 	} `json:"spec"`
 }
 
-func (l *loop) patch(ctx context.Context, s *snapshot, plan *sizing.Plan) (*vpav1.VerticalPodAutoscaler, error) {
+func patchFor(desired *vpav1.VerticalPodAutoscaler, resourceVersion string) []byte {
 	var patch mergePatch
-	patch.Metadata.ResourceVersion = s.versions[plan.Live].ResourceVersion
-	patch.Metadata.OwnerReferences = plan.Owners
-	patch.Metadata.Annotations = map[string]*string{sizing.AnnotationFlags: nil}
-	if plan.Policy.Flags != "" {
-		patch.Metadata.Annotations[sizing.AnnotationFlags] = &plan.Policy.Flags
-	}
-	spec := plan.VPA().Spec
+	patch.Metadata.ResourceVersion, patch.Metadata.OwnerReferences = resourceVersion, desired.OwnerReferences
+	spec := desired.Spec
 	patch.Spec.TargetRef, patch.Spec.ResourcePolicy = spec.TargetRef, spec.ResourcePolicy
 	patch.Spec.UpdatePolicy.UpdateMode, patch.Spec.UpdatePolicy.MinReplicas = spec.UpdatePolicy.UpdateMode, spec.UpdatePolicy.MinReplicas
-
-	body, err := json.Marshal(patch)
-	if err != nil {
-		return nil, err
-	}
-	return l.client.VerticalPodAutoscalers(s.NamespaceName).Patch(ctx, plan.Name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: controller.FieldManager})
+	body, _ := json.Marshal(patch) // API types always encode
+	return body
 }
 
-// remove deletes the served VPAs that the plan has no use for.
-func (l *loop) remove(ctx context.Context, s *snapshot, plan *sizing.Plan) error {
-	var failures []error
+// deleteUnused deletes the served VPAs that the plan has no use for.
+func (c *vpaController) deleteUnused(ctx context.Context, s *snapshot.Snapshot, plan *sizing.Plan) (errs controller.Errors) {
 	for _, vpa := range plan.Remove {
-		logger := klog.FromContext(ctx).WithValues("vpa", vpa.Name, "reason", cmp.Or(plan.Unserved, "it duplicates "+plan.Name))
-		switch seen := s.versions[vpa]; {
+		switch why := cmp.Or(plan.Unserved, "it duplicates "+plan.Name); {
 		case vpa.Deleting:
-		case l.options.DryRun:
-			logger.Info("Would delete VPA")
+		case c.options.DryRun:
+			klog.FromContext(ctx).Info("Would delete VPA", "vpa", vpa.Name, "reason", why)
 		default:
-			err := l.client.VerticalPodAutoscalers(s.NamespaceName).Delete(ctx, vpa.Name, metav1.DeleteOptions{
-				Preconditions: &metav1.Preconditions{UID: &seen.UID, ResourceVersion: &seen.ResourceVersion},
-			})
-			if err == nil {
-				logger.V(2).Info("Deleted VPA")
-			} else if !apierrors.IsNotFound(err) {
-				failures = append(failures, fmt.Errorf("delete VPA %s: %w", vpa.Name, err))
-			}
+			errs.Record(c.writer.Delete(ctx, s.Objects[vpa], why))
 		}
 	}
-	return errors.Join(failures...)
+	return errs
 }

@@ -14,15 +14,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"github.com/zonewise/zonewise/internal/operator"
+	"github.com/zonewise/zonewise/internal/clients"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
+	"github.com/zonewise/zonewise/pkg/controller/loop"
 	"github.com/zonewise/zonewise/pkg/controller/servergroups"
-	"github.com/zonewise/zonewise/pkg/generated/clientset/versioned"
 	typed "github.com/zonewise/zonewise/pkg/generated/clientset/versioned/typed/couchbase/v1alpha1"
 	"github.com/zonewise/zonewise/test/framework"
 	"github.com/zonewise/zonewise/test/framework/couchbasesim"
@@ -93,21 +91,21 @@ func (f *fixture) named(name string) *fixture {
 }
 
 // loop sees this namespace alone, so that tests can break their operators side by side.
-func (f *fixture) loop() operator.Loop {
-	loop := servergroups.Loop(&servergroups.Options{PollInterval: pollInterval})
-	run := loop.Run
-	loop.Run = func(ctx context.Context, env operator.Env, ready func()) error {
+func (f *fixture) loop() loop.Loop {
+	confined := servergroups.Loop(&servergroups.Options{PollInterval: pollInterval})
+	run := confined.Run
+	confined.Run = func(ctx context.Context, env loop.Env) (err error) {
 		config := rest.CopyConfig(env.Config)
 		config.Wrap(f.confine)
-		env.Zonewise = versioned.NewForConfigOrDie(config)
-		config.ContentType = runtime.ContentTypeProtobuf
-		env.Kube = kubernetes.NewForConfigOrDie(config)
+		if env.Set, err = clients.New(config); err != nil {
+			return err
+		}
 		if fence := env.Fence; f.wrapCouchbase != nil {
 			env.Fence = func(next http.RoundTripper) http.RoundTripper { return fence(f.wrapCouchbase(next)) }
 		}
-		return run(ctx, env, ready)
+		return run(ctx, env)
 	}
-	return loop
+	return confined
 }
 
 func (f *fixture) start() { f.Start(f.loop()) }

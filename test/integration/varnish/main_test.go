@@ -14,8 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"github.com/zonewise/zonewise/internal/operator"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
+	"github.com/zonewise/zonewise/pkg/controller/loop"
 	"github.com/zonewise/zonewise/pkg/controller/varnish"
 	"github.com/zonewise/zonewise/test/framework"
 	"github.com/zonewise/zonewise/test/framework/kubelet"
@@ -53,7 +53,7 @@ func TestMain(m *testing.M) {
 	}.Main(m)
 }
 
-func newLoop(agentImage string) operator.Loop {
+func newLoop(agentImage string) loop.Loop {
 	return varnish.Loop(&varnish.Options{VarnishImage: "varnish:1", AgentImage: agentImage})
 }
 

@@ -13,8 +13,8 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/zonewise/zonewise/internal/operator"
 	"github.com/zonewise/zonewise/internal/vpa/sizing"
+	"github.com/zonewise/zonewise/pkg/controller/loop"
 	"github.com/zonewise/zonewise/pkg/controller/servergroups"
 	"github.com/zonewise/zonewise/pkg/controller/varnish"
 	"github.com/zonewise/zonewise/pkg/controller/vpa"
@@ -27,7 +27,7 @@ const maxInFlight = 16
 
 // startBehind runs an operator that holds the Lease named as the namespace. Intercept sees each
 // of its calls first, and may answer in the API server's place.
-func (f *fixture) startBehind(intercept func(context.Context, faults.Call) *http.Response, loops ...operator.Loop) {
+func (f *fixture) startBehind(intercept func(context.Context, faults.Call) *http.Response, loops ...loop.Loop) {
 	leader := f.StartCandidate(15*time.Second, func(next http.RoundTripper) http.RoundTripper {
 		return faults.TransportFunc(func(request *http.Request) (*http.Response, error) {
 			if response := intercept(request.Context(), faults.Describe(request)); response != nil {

@@ -9,7 +9,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/zonewise/zonewise/internal/clients"
 	"github.com/zonewise/zonewise/internal/vpa/sizing"
+	"github.com/zonewise/zonewise/internal/vpa/snapshot"
 	"github.com/zonewise/zonewise/pkg/controller/vpa"
 	"github.com/zonewise/zonewise/test/framework"
 )
@@ -55,14 +57,18 @@ func TestFlagsReachServedVPAs(t *testing.T) {
 	options.Mode, options.Percent = "InPlaceOrRecreate", 50
 	f.Start(vpa.Loop(options))
 	f.expect("Deployment/web InPlaceOrRecreate *=5,50Gi")
-	if flags := f.get("web-deployment").Annotations[sizing.AnnotationFlags]; flags != "--capacity-percent=50 --default-vpa-update-mode=InPlaceOrRecreate" {
-		t.Errorf("the VPA records the flags %q", flags)
-	}
+	f.awaitPublished(options.Defaults)
 	f.start()
 	f.expect(web)
-	if annotations := f.get("web-deployment").Annotations; len(annotations) != 1 {
-		t.Errorf("the VPA still has the annotations %v", annotations)
-	}
+	f.awaitPublished(defaults.Defaults)
+}
+
+// awaitPublished waits until the plugin would decide from these flags.
+func (f *fixture) awaitPublished(want sizing.Defaults) {
+	api := framework.Must(clients.New(c.Config))(f)
+	f.Until("the flags to be published", func() bool {
+		return framework.Must(snapshot.NewSurvey(f.Context(), api, f.Namespace, "web"))(f).Inputs(nil)[0].Defaults == want
+	})
 }
 
 func TestDryRunOnlyLogs(t *testing.T) {

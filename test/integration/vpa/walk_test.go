@@ -13,8 +13,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/zonewise/zonewise/internal/clients"
 	"github.com/zonewise/zonewise/internal/vpa/sizing"
-	"github.com/zonewise/zonewise/pkg/controller/vpa"
+	"github.com/zonewise/zonewise/internal/vpa/snapshot"
 	"github.com/zonewise/zonewise/test/framework"
 	"github.com/zonewise/zonewise/test/framework/faults"
 )
@@ -150,7 +151,7 @@ func TestWalkEndsWhereAFreshStartWould(t *testing.T) {
 // plannedAfresh is the state that an operator with no history would write, read without any cache.
 func (f *fixture) plannedAfresh() map[string]string {
 	state := map[string]string{}
-	survey := framework.Must(vpa.NewSurvey(f.Context(), c.Config, c.Kube, f.Namespace, ""))(f)
+	survey := framework.Must(snapshot.NewSurvey(f.Context(), framework.Must(clients.New(c.Config))(f), f.Namespace, ""))(f)
 	var nodes []*corev1.Node
 	for _, node := range framework.Must(c.Kube.CoreV1().Nodes().List(f.Context(), metav1.ListOptions{LabelSelector: "pool=" + f.Namespace}))(f).Items {
 		nodes = append(nodes, &node)

@@ -28,6 +28,7 @@ tests:
     input_series:
       - {series: 'zonewise_loop_running{loop="varnish"}', values: 1+0x90}
       - {series: 'zonewise_loop_running{loop="vpa"}', values: 1+0x10 0+0x80}
+      - {series: 'zonewise_cache_failing{loop="varnish",resource="services"}', values: 1+0x90}
       - {series: 'zonewise_syncs_total{controller="varnish",result="error"}', values: 0+2x90}
       - {series: 'zonewise_varnish_condition_false{name="a",condition="Ready",reason="NameClash"}', values: 1+0x90}
       - {series: 'zonewise_varnish_condition_false{name="b",condition="Ready",reason="VCLError"}', values: 1+0x90}
@@ -41,6 +42,7 @@ tests:
         eval_time: 80m
         exp_samples:
           - {labels: '{alertname="ZonewiseLoopStopped"}', value: 1}
+          - {labels: '{alertname="ZonewiseCacheFailing"}', value: 1}
           - {labels: '{alertname="ZonewiseSyncsFailing"}', value: 1}
           - {labels: '{alertname="VarnishClusterNotReady"}', value: 1}
           - {labels: '{alertname="VarnishVCLBroken"}', value: 1}

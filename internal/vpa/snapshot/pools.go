@@ -1,47 +1,47 @@
-package vpa
+package snapshot
 
 import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/client-go/tools/cache"
 
 	"github.com/zonewise/zonewise/internal/digest"
 	"github.com/zonewise/zonewise/internal/vpa/sizing"
 )
 
-// pools works out viable nodes once for each distinct set of constraints, and knows which
+// Pools works out viable nodes once for each distinct set of constraints, and knows which
 // workloads a change to a node concerns.
-type pools struct {
+type Pools struct {
 	nodes func() []*corev1.Node
 
 	mu sync.Mutex
 	// ranking is nil from a change to a node until a pool needs it.
 	ranking sizing.Ranking
 	byHash  map[string]*sharedPool
-	byUser  map[cache.ObjectName]*sharedPool
+	byUser  map[Key]*sharedPool
 }
 
 type sharedPool struct {
 	hash  string
 	key   sizing.PoolKey
 	pool  *sizing.Pool
-	users sets.Set[cache.ObjectName]
+	users sets.Set[Key]
 }
 
-func newPools(nodes func() []*corev1.Node) *pools {
-	return &pools{nodes: nodes, byHash: map[string]*sharedPool{}, byUser: map[cache.ObjectName]*sharedPool{}}
+// NewPools returns pools of the nodes that the function lists.
+func NewPools(nodes func() []*corev1.Node) *Pools {
+	return &Pools{nodes: nodes, byHash: map[string]*sharedPool{}, byUser: map[Key]*sharedPool{}}
 }
 
 // get returns the pool for key, and makes user one of its users.
-func (p *pools) get(user cache.ObjectName, key sizing.PoolKey) *sizing.Pool {
+func (p *Pools) get(user Key, key sizing.PoolKey) *sizing.Pool {
 	hash := digest.Of(key)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	shared := p.byHash[hash]
 	if shared == nil {
-		shared = &sharedPool{hash: hash, key: key, pool: p.newPool(key), users: sets.New[cache.ObjectName]()}
+		shared = &sharedPool{hash: hash, key: key, pool: p.newPool(key), users: sets.New[Key]()}
 		p.byHash[hash] = shared
 	}
 	if p.byUser[user] != shared {
@@ -52,21 +52,21 @@ func (p *pools) get(user cache.ObjectName, key sizing.PoolKey) *sizing.Pool {
 	return shared.pool
 }
 
-// newPool runs under the lock, so nodeChanged hears of every change that the pool lacks.
-func (p *pools) newPool(key sizing.PoolKey) *sizing.Pool {
+// newPool runs under the lock, so NodeChanged hears of every change that the pool lacks.
+func (p *Pools) newPool(key sizing.PoolKey) *sizing.Pool {
 	if p.ranking == nil {
 		p.ranking = sizing.Rank(p.nodes())
 	}
 	return sizing.NewPool(key, p.ranking)
 }
 
-func (p *pools) release(user cache.ObjectName) {
+func (p *Pools) release(user Key) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.leave(user)
 }
 
-func (p *pools) leave(user cache.ObjectName) {
+func (p *Pools) leave(user Key) {
 	if shared := p.byUser[user]; shared != nil {
 		delete(p.byUser, user)
 		if shared.users.Delete(user).Len() == 0 {
@@ -75,8 +75,8 @@ func (p *pools) leave(user cache.ObjectName) {
 	}
 }
 
-// nodeChanged wakes the workloads whose caps the change may move. Node is nil if it is gone.
-func (p *pools) nodeChanged(name string, node *corev1.Node, wake func(cache.ObjectName)) {
+// NodeChanged wakes the workloads whose caps the change may move. Node is nil if it is gone.
+func (p *Pools) NodeChanged(name string, node *corev1.Node, wake func(Key)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.ranking = nil

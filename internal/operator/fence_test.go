@@ -31,13 +31,12 @@ func TestFenceStopsWritesOnceTheLeaseMayHavePassed(t *testing.T) {
 		{http.MethodPost, -time.Second, ErrLeaseLost},
 		{http.MethodGet, -time.Second, nil},
 	} {
-		var f fence
-		lock := &fencedLock{Interface: grantingLock{}, fence: &f, grant: test.grant}
+		lock := &lease{Interface: grantingLock{}, grant: test.grant}
 		if err := lock.Update(t.Context(), resourcelock.LeaderElectionRecord{HolderIdentity: "us"}); err != nil {
 			t.Fatal(err)
 		}
 		request := httptest.NewRequest(test.method, server.URL, nil)
-		response, err := f.wrap(http.DefaultTransport).RoundTrip(request)
+		response, err := fence{lock}.wrap(http.DefaultTransport).RoundTrip(request)
 		if err == nil {
 			response.Body.Close()
 		}
@@ -49,7 +48,7 @@ func TestFenceStopsWritesOnceTheLeaseMayHavePassed(t *testing.T) {
 
 func TestALeaseThatMayHavePassedIsNotGivenBack(t *testing.T) {
 	for grant, want := range map[time.Duration]error{time.Hour: nil, -time.Second: ErrLeaseLost} {
-		lock := &fencedLock{Interface: grantingLock{}, fence: &fence{}, grant: grant}
+		lock := &lease{Interface: grantingLock{}, grant: grant}
 		if err := lock.Update(t.Context(), resourcelock.LeaderElectionRecord{HolderIdentity: "us"}); err != nil {
 			t.Fatal(err)
 		}
