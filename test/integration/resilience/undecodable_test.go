@@ -194,21 +194,21 @@ func TestPluginWorksBesideUndecodableObjects(t *testing.T) {
 	n.Create(blackbox.CouchbaseCluster("whole"))
 	n.Create(manifests[web], undecodables[0].spoil)
 	n.Create(manifests[db], undecodables[3].spoil)
+	startOperator(t, kubeconfig)
+	undecodables[0].awaitReported(n)
+	undecodables[3].awaitReported(n)
 
-	for _, test := range []struct {
-		args, want string
-		mayFail    bool
-	}{
+	for _, test := range []struct{ args, want string }{
 		{args: "zones --without-zone a", want: "whole"},
 		{args: "explain vc/sound", want: "sound"},
 		{args: "explain zcb/whole", want: "whole"},
 		{args: "explain deploy/search", want: "search"},
-		{args: "explain vc/web", want: "delaySeconds", mayFail: true},
-		{args: "explain zcb/db", want: "runAsUser", mayFail: true},
+		{args: "explain vc/web", want: "delaySeconds"},
+		{args: "explain zcb/db", want: "runAsUser"},
 	} {
 		command := exec.CommandContext(t.Context(), plugin, append(strings.Fields(test.args), "-n", n.Namespace)...)
 		command.Env = append(os.Environ(), "KUBECONFIG="+c.Kubeconfig, "KUBECACHEDIR="+t.TempDir())
-		if out, err := command.CombinedOutput(); err != nil && !test.mayFail || !strings.Contains(string(out), test.want) {
+		if out, err := command.CombinedOutput(); err != nil || !strings.Contains(string(out), test.want) {
 			t.Errorf("%s: want output that names %s, got %v:\n%s", test.args, test.want, err, out)
 		}
 	}
