@@ -54,15 +54,16 @@ func (e *Errors) Record(err error) (succeeded bool) {
 	return err == nil
 }
 
-// Err returns the first failure and counts the others. It is stale only if they all are.
+// Err joins the first few failures and counts the others. It is stale only if they all are.
 func (e Errors) Err() error {
-	switch failures := slices.DeleteFunc(slices.Clone(e), func(err error) bool { return err == nil || IsStale(err) }); len(failures) {
-	case 0:
+	const shown = 5
+	switch failures := slices.DeleteFunc(slices.Clone(e), func(err error) bool { return err == nil || IsStale(err) }); {
+	case len(failures) == 0:
 		return errors.Join(e...)
-	case 1:
-		return failures[0]
+	case len(failures) > shown:
+		return fmt.Errorf("%w (and %d more)", errors.Join(failures[:shown]...), len(failures)-shown)
 	default:
-		return fmt.Errorf("%w (and %d more)", failures[0], len(failures)-1)
+		return errors.Join(failures...)
 	}
 }
 

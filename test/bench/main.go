@@ -54,6 +54,8 @@ func main() {
 	b := &bench{}
 	only := flag.String("run", "", "run only the scenarios that match this regular expression")
 	flag.Float64Var(&b.scale, "scale", 1, "multiply the size of the work")
+	flag.StringVar(&b.operator, "zonewise", "", "path of an operator to measure in place of the checkout's, such as a release's")
+	flag.StringVar(&b.agent, "varnish-agent", "", "the same for the agent")
 	flag.StringVar(&b.vpaButler, "vpa-butler", "", "path of vpa_butler's binary")
 	flag.StringVar(&b.varnishOperator, "varnish-operator", "", "path of the binary of IBM's operator")
 	flag.StringVar(&b.varnishController, "varnish-controller", "", "path of the binary of IBM's sidecar")
@@ -76,11 +78,12 @@ func (b *bench) runAll(ctx context.Context, only string) error {
 		return err
 	}
 	defer os.RemoveAll(b.dir)
-	if b.operator, err = framework.Build(ctx, b.dir, "./cmd/zonewise"); err != nil {
-		return err
-	}
-	if b.agent, err = framework.Build(ctx, b.dir, "./cmd/varnish-agent"); err != nil {
-		return err
+	for pkg, binary := range map[string]*string{"./cmd/zonewise": &b.operator, "./cmd/varnish-agent": &b.agent} {
+		if *binary == "" {
+			if *binary, err = framework.Build(ctx, b.dir, pkg); err != nil {
+				return err
+			}
+		}
 	}
 
 	ran := false

@@ -35,17 +35,17 @@ func (c *vpaController) write(ctx context.Context, s *snapshot.Snapshot, plan *s
 			return true, nil
 		}
 	}
-	logger := klog.FromContext(ctx).WithValues("mode", plan.Policy.Mode, "caps", plan.Policy.Caps())
 	if c.options.DryRun {
-		logger.Info("Would write VPA", "verb", verb, "vpa", plan.Name, "reason", why)
+		klog.FromContext(ctx).Info("Would write VPA", "verb", verb, "vpa", plan.Name, "reason", why, "mode", plan.Policy.Mode, "caps", plan.Policy.Caps())
 		return false, nil
 	}
 
+	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithValues("mode", plan.Policy.Mode, "caps", plan.Policy.Caps()))
 	vpa := plan.VPA()
 	if vpa.Namespace = s.NamespaceName; live == nil {
-		vpa, err = c.writer.Create(klog.NewContext(ctx, logger), vpa, why)
+		vpa, err = c.writer.Create(ctx, vpa, why)
 	} else {
-		vpa, err = c.writer.Patch(klog.NewContext(ctx, logger), live, types.MergePatchType, patchFor(vpa, live.ResourceVersion), why)
+		vpa, err = c.writer.Patch(ctx, live, types.MergePatchType, patchFor(vpa, live.ResourceVersion), why)
 	}
 	if apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 		return false, nil // the event that says so is on its way
