@@ -118,6 +118,9 @@ func (o *Operator) lead(ctx context.Context, l loop.Loop, env loop.Env, fence fe
 			return
 		}
 		env.Health.Set(ctx, loop.Starting)
+		if !env.Health.WaitForSync(ctx, env.Nodes) {
+			return
+		}
 		if err := l.Run(ctx, env); err != nil && ctx.Err() == nil {
 			fail(err)
 		}

@@ -14,6 +14,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
+
+	"github.com/zonewise/zonewise/internal/outcome"
 )
 
 const (
@@ -96,7 +98,7 @@ func (r *Runner) process(ctx context.Context, queue Queue, key cache.ObjectName)
 		return
 	}
 	logger := klog.FromContext(ctx).WithValues("key", key)
-	switch err := Recover(func() error { return r.queues[queue](klog.NewContext(ctx, logger), key) }); {
+	switch err := r.sync(klog.NewContext(ctx, logger), queue, key); {
 	case ctx.Err() != nil:
 	case err == nil:
 		Syncs.WithLabelValues(r.config.Name, "success").Inc()
@@ -110,4 +112,10 @@ func (r *Runner) process(ctx context.Context, queue Queue, key cache.ObjectName)
 		logger.Error(err, "Sync failed, retrying", "retries", queue.NumRequeues(key))
 		queue.AddRateLimited(key)
 	}
+}
+
+// sync turns a panic into an error, so that one bad object cannot stop the others.
+func (r *Runner) sync(ctx context.Context, queue Queue, key cache.ObjectName) (err error) {
+	defer outcome.Recover(&err)
+	return r.queues[queue](ctx, key)
 }

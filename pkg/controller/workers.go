@@ -1,12 +1,12 @@
 package controller
 
 import (
-	"fmt"
-	"runtime/debug"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/zonewise/zonewise/internal/outcome"
 )
 
 // slowSyncThreshold is how long a sync may keep a worker from other namespaces.
@@ -74,23 +74,17 @@ func (p *workerPool) run(namespace string, task func()) (next func()) {
 
 func (p *workerPool) wait() { p.started.Wait() }
 
-// Recover turns a panic into an error, so that one bad object cannot stop the others.
-func Recover(do func() error) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
-		}
-	}()
-	return do()
-}
-
 // Parallelize calls do for each index below count, at most limit at once, and waits for all.
 // A panic in one is raised again in the caller, where the runner recovers it.
 func Parallelize(limit, count int, do func(i int)) {
 	var group errgroup.Group
 	group.SetLimit(limit)
 	for i := range count {
-		group.Go(func() error { return Recover(func() error { do(i); return nil }) })
+		group.Go(func() (err error) {
+			defer outcome.Recover(&err)
+			do(i)
+			return nil
+		})
 	}
 	if err := group.Wait(); err != nil {
 		panic(err)

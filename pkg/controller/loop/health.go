@@ -48,6 +48,12 @@ func (h *Health) Set(ctx context.Context, state State) {
 	klog.FromContext(ctx).Info("Loop is " + string(state))
 }
 
+// WaitForSync waits for caches that the loop needs, and reports on them until ctx ends.
+func (h *Health) WaitForSync(ctx context.Context, caches ...controller.Informer) bool {
+	h.track(ctx, true, caches...)
+	return !slices.ContainsFunc(caches, func(cache controller.Informer) bool { return !cache.WaitForSync(ctx) })
+}
+
 // TrackOptional reports, until ctx ends, on a cache that the loop can do without.
 func (h *Health) TrackOptional(ctx context.Context, cache controller.Informer) {
 	h.track(ctx, false, cache)

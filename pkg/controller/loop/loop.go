@@ -36,7 +36,7 @@ type Env struct {
 	*clients.Set
 	// Fence makes another transport behave likewise.
 	Fence func(http.RoundTripper) http.RoundTripper
-	// Nodes and Discovery are running, and shared by all loops.
+	// Nodes and Discovery are shared by all loops. Nodes is synced before any starts.
 	Nodes     *controller.Cache[*corev1.Node]
 	Discovery *Discovery
 	Recorder  record.EventRecorder
@@ -56,13 +56,7 @@ func (e Env) ZonewiseInformers() externalversions.SharedInformerFactory {
 
 // RunWhenSynced waits for the started caches, and then runs runner until ctx ends.
 func (e Env) RunWhenSynced(ctx context.Context, runner *controller.Runner, caches ...controller.Informer) {
-	e.Health.track(ctx, true, caches...)
-	for _, cache := range caches {
-		if !cache.WaitForSync(ctx) {
-			break
-		}
-	}
-	if ctx.Err() == nil {
+	if e.Health.WaitForSync(ctx, caches...) {
 		e.Health.Set(ctx, Running)
 	}
 	runner.Run(ctx)

@@ -138,7 +138,7 @@ func (c *couchbaseController) startInformers(ctx context.Context) []controller.I
 	zonewise.StartWithContext(ctx)
 	labelled.StartWithContext(ctx)
 	pods.StartWithContext(ctx)
-	return []controller.Informer{c.Nodes, c.clusters, pods, c.claims.Cache, c.services.Cache, c.budgets.Cache}
+	return []controller.Informer{c.clusters, pods, c.claims.Cache, c.services.Cache, c.budgets.Cache}
 }
 
 // newChildren indexes a cache by cluster, and syncs the cluster of each object that changes.

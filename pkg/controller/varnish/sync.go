@@ -93,7 +93,8 @@ func (c *varnishController) apply(ctx context.Context, owner *clusterOwner, s *s
 			r.errs.Record(c.restartPod(ctx, owner, s, p.rollout))
 		}
 	}
-	if !p.restoring && r.configMap != nil {
+	// Left to a later sync than the first, this waits behind other new clusters' children.
+	if !p.restoring && s.configMap != nil && s.statefulSet != nil {
 		r.errs.Record(owner.RecordInventory(ctx, nil))
 	}
 

@@ -67,7 +67,7 @@ func Loop(options Options) loop.Loop {
 			c.addHandlers(ctx)
 			go env.Discovery.Follow(ctx, varnishv1alpha1.VarnishClusterResource, c.followVarnishClusters)
 			defer env.Collect(c.collect, maxAllowed, excess)()
-			env.RunWhenSynced(ctx, runner, append(c.view.Start(ctx), env.Nodes)...)
+			env.RunWhenSynced(ctx, runner, c.view.Start(ctx)...)
 			return nil
 		},
 	}

@@ -74,21 +74,6 @@ func (i *Injector) Gets(resources ...string) (total int) {
 	return total
 }
 
-// AwaitQuiet returns once no write has been attempted for the given time, or an error if
-// writes are still flowing after a minute.
-func (i *Injector) AwaitQuiet(quiet time.Duration) error {
-	for start := time.Now(); time.Since(start) < time.Minute; time.Sleep(quiet / 10) {
-		i.mu.Lock()
-		last := i.lastWrite
-		i.mu.Unlock()
-		if time.Since(last) > quiet && time.Since(start) > quiet {
-			return nil
-		}
-	}
-	writes := i.Writes()
-	return fmt.Errorf("writes never stop; the last were %v", writes[max(0, len(writes)-10):])
-}
-
 // OnWrite calls check after each write that succeeded, before the caller sees the reply.
 func (i *Injector) OnWrite(check func(Call)) {
 	i.mu.Lock()

@@ -112,12 +112,13 @@ func TestNoCacheServiceSelectsNoVarnishPod(t *testing.T) {
 		n.Await("Service/web-no-cache", blackbox.Has("spec.selector", `{"team":"shop"}`))
 		awaitNotSelected(n, "web-no-cache")
 	})
+	// That is also how one cache is put in front of another, so it is only reported.
 	t.Run("another cluster's", func(t *testing.T) {
 		n := parallelTenant(t)
 		n.Create(manifests[web], "metadata: {labels: {tier: front}}")
 		n.Await(web, blackbox.Ready)
 		n.Create(blackbox.VarnishCluster("other"), "spec: {backend: {selector: {app: null, tier: front}}}")
-		awaitNotSelected(n, "other-no-cache")
+		n.Await(web, blackbox.Condition("PodsIsolated", metav1.ConditionFalse, "SelectedByService", "other-no-cache"))
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
+	"github.com/zonewise/zonewise/pkg/controller"
 	"github.com/zonewise/zonewise/test/framework"
 	"github.com/zonewise/zonewise/test/framework/faults"
 	"github.com/zonewise/zonewise/test/framework/kubelet"
@@ -50,13 +52,25 @@ func delaySurvivesRestarts(r *rig) {
 	r.awaitReason(v1alpha1.ConditionPodsUpdated, "RollingOut", "web-varnish-1 restarts at")
 }
 
+// writesUsersFields reports whether the operator has set more of a cluster than its status and its own annotation.
+func writesUsersFields(entry metav1.ManagedFieldsEntry) bool {
+	fields := strings.Replace(string(entry.FieldsV1.GetRawBytes()), `".":{},`, "", 1)
+	return entry.Manager == controller.FieldManager && entry.Subresource == "" &&
+		fields != `{"f:metadata":{"f:annotations":{"f:`+controller.InventoryAnnotation+`":{}}}}`
+}
+
 // guard checks after every write that the operator left the user's things alone, and
 // restarted a pod only if the strategy allows it and no other pod is down.
 func (r *rig) guard() {
 	r.Faults.OnWrite(func(call faults.Call) {
 		switch {
-		case call.Resource == "varnishclusters", call.Name == "bystander":
+		case call.Name == "bystander":
 			r.Errorf("%v writes to what is the user's", call)
+		case call.Resource == "varnishclusters":
+			vc, err := r.Zonewise.VarnishV1alpha1().VarnishClusters(r.Namespace).Get(r.Context(), call.Name, metav1.GetOptions{})
+			if err == nil && slices.ContainsFunc(vc.ManagedFields, writesUsersFields) {
+				r.Errorf("%v writes to what is the user's", call)
+			}
 		case call.Verb == "delete" && (call.Resource == "statefulsets" || call.Name == "vcl" || call.Name == "web-varnish-secret"):
 			r.Errorf("%v destroys what cannot be made again", call)
 		case call.Verb == "delete" && call.Resource == "pods":

@@ -61,7 +61,7 @@ func TestFloodHoldsUpNoOtherLoopNorTheLease(t *testing.T) {
 		switch {
 		case call.Resource == "events" && call.Namespace == f.Namespace:
 			eventHangs.Store(true)
-		case createsVPA(call) && flooding.Load():
+		case createsVPA(call) && call.Namespace == f.Namespace && flooding.Load():
 			inFlight.Add(1)
 		default:
 			return nil
