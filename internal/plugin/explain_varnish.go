@@ -99,8 +99,9 @@ func (s *session) explainVarnish(ctx context.Context, name string, nodes nodeSet
 		version := vc.Status.VCL.ConfigMapVersion
 		switch configMap, err := s.api.Kube.CoreV1().ConfigMaps(vc.Namespace).Get(ctx, vc.Spec.VCL.ConfigMapName, metav1.GetOptions{}); {
 		case err == nil:
-			files := slices.Collect(maps.Values(vcl.FromConfigMap(configMap, "").Files))
-			r.IgnoresWeights = !slices.ContainsFunc(files, func(text string) bool { return strings.Contains(text, ".Weight") })
+			source := vcl.FromConfigMap(configMap, vc.Spec.VCL.EntrypointFileName)
+			files := slices.Collect(maps.Values(source.Files))
+			r.IgnoresWeights = !source.IncludesLibrary() && !slices.ContainsFunc(files, func(text string) bool { return strings.Contains(text, ".Weight") })
 			version = configMap.ResourceVersion
 		case !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err): // the conditions tell of the first
 			return nil, err

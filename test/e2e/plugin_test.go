@@ -50,8 +50,8 @@ func TestPlugin(t *testing.T) {
 			framework.Eventually(t, func() error {
 				var report struct{ Files map[string]string }
 				framework.Check(t, json.Unmarshal([]byte(framework.Must(plugin("vcl", "web", "--pod", pod, "-o", "json"))(t)), &report))
-				written := f.For(t).Kubectl("exec", pod, "-c", "varnish", "--", "cat", "/etc/varnish/backends.vcl")
-				if rendered := report.Files["backends.vcl"]; rendered != written || strings.Count(written, ".host") != 3 {
+				written := f.For(t).Kubectl("exec", pod, "-c", "varnish", "--", "cat", "/etc/varnish/zonewise/v1/backends.vcl")
+				if rendered := report.Files["zonewise/v1/backends.vcl"]; rendered != written || strings.Count(written, ".host") != 3 {
 					return fmt.Errorf("%s has\n%s\nand the plugin prints\n%s", pod, written, rendered)
 				}
 				return nil

@@ -2,7 +2,6 @@ package vcl
 
 import (
 	"fmt"
-	"path"
 	"regexp"
 	"strconv"
 	"strings"
@@ -25,7 +24,7 @@ func (r *Rendered) Explain(message string) string {
 	message = position.ReplaceAllStringFunc(message, func(match string) string {
 		parts := position.FindStringSubmatch(match)
 		line, _ := strconv.Atoi(parts[2]) // too many digits give a line past the end
-		f := r.files[path.Base(parts[1])]
+		f := r.files[fileName(parts[1])]
 		if f == nil {
 			return fmt.Sprintf("%s:%d:", parts[1], line)
 		}

@@ -68,22 +68,34 @@ func Render(source Source, view View) (*Rendered, error) {
 }
 
 func render(source Source, data Data) (*Rendered, error) {
-	files, err := executeAll(source, data)
+	files, o, err := assemble(source, data)
+	if err == nil && renameUnusable(o, data) {
+		files, o, err = assemble(source, data)
+	}
 	if err != nil {
 		return nil, err
-	}
-	o := scan(files, source.Entrypoint)
-	if renameUnusable(o, data) {
-		if files, err = executeAll(source, data); err != nil {
-			return nil, err
-		}
-		o = scan(files, source.Entrypoint)
 	}
 	rendered := &Rendered{Entrypoint: source.Entrypoint, Declared: bind(o, data), Probes: o.probes, files: files, data: data, version: o.version}
 	for _, e := range ownPorts(o, rendered.Declared, data) {
 		e.file.edits = append(e.file.edits, e)
 	}
 	return rendered, nil
+}
+
+// assemble returns the source's files, with the library if they include it, and their outline.
+func assemble(source Source, data Data) (map[string]*file, outline, error) {
+	files, err := executeAll(source, data)
+	if err != nil {
+		return nil, outline{}, err
+	}
+	o := scan(files, source.Entrypoint)
+	if len(o.libraries) == 0 {
+		return files, o, nil
+	}
+	if err := addLibrary(files, source.Entrypoint, o, data); err != nil {
+		return nil, outline{}, err
+	}
+	return files, scan(files, source.Entrypoint), nil
 }
 
 func executeAll(source Source, data Data) (map[string]*file, error) {
@@ -164,10 +176,14 @@ func (r *Rendered) Write(dir string) error {
 	// No ConfigMap key holds a plus sign.
 	partial := filepath.Join(dir, ".zonewise+partial")
 	for _, name := range r.Names() {
+		target := filepath.Join(dir, name)
+		if err := os.MkdirAll(filepath.Dir(target), 0o755); err != nil {
+			return err
+		}
 		if err := os.WriteFile(partial, []byte(r.File(name)), 0o644); err != nil {
 			return err
 		}
-		if err := os.Rename(partial, filepath.Join(dir, name)); err != nil {
+		if err := os.Rename(partial, target); err != nil {
 			return err
 		}
 	}

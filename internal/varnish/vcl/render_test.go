@@ -80,7 +80,7 @@ func TestUnreadyPodsAreDeclaredOnlyIfTheyCanBeMarkedSick(t *testing.T) {
 }
 
 func TestReadinessAloneLeavesTheDefaultVCLAsItIs(t *testing.T) {
-	for _, name := range []string{entrypoint, backendsFile} {
+	for _, name := range []string{entrypoint, "backends.vcl"} {
 		source, view := Source{Entrypoint: name, Files: Defaults(name)}, newView()
 		view.Balancing = v1alpha1.ZoneBalancing{}
 		before := mustRender(t, source, view)
@@ -209,7 +209,7 @@ func TestWriteLeavesExactlyTheFiles(t *testing.T) {
 // FuzzRender checks that no text crashes the renderer, that it leaves a plain file's lines in
 // place, and that it never takes an unready pod in without a way to mark it sick.
 func FuzzRender(f *testing.F) {
-	f.Add(strings.ReplaceAll(defaultEntrypoint, backendsFile, "x.vcl"), defaultBackends, "('/etc/varnish/x.vcl' Line 7 Pos 1)")
+	f.Add(DefaultEntrypoint, "{{ len .Backends }}", "('/etc/varnish/x.vcl' Line 7 Pos 1)")
 	f.Add("vcl 4.0;\r\ninclude +glob \"*.vcl\"; C{ }C {\" /*", `{{ range .Backends }}backend {{ .PodName }} {.host="{{ .IP }}";.port="{{ $.TargetPort }}";}{{ end }}`, "('x.vcl' Line 0 Pos 1)")
 	f.Add(`}} backend { .host = """10.0.0.1 8080"""; .port = "8080`, "", "")
 	f.Fuzz(func(t *testing.T, plain, template, complaint string) {
@@ -225,7 +225,7 @@ func FuzzRender(f *testing.F) {
 		}
 		rendered.CloseConnections()
 		rendered.Digest()
-		if got := rendered.File(entrypoint); strings.Count(got, "\n") != strings.Count(plain, "\n") {
+		if got := rendered.File(entrypoint); strings.Count(strings.TrimSuffix(got, includeLast), "\n") != strings.Count(strings.TrimSuffix(plain, includeLast), "\n") {
 			t.Errorf("lines moved: %q", got)
 		}
 		if got := rendered.Explain(complaint); strings.Contains(got, "\n") {

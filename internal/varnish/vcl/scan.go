@@ -86,6 +86,10 @@ type outline struct {
 	probes bool
 	// version is the end of the first "vcl 4.x;".
 	version place
+	// libraries lists the includes that name a file of the library.
+	libraries []string
+	// unclosed is true if a block has no end.
+	unclosed bool
 }
 
 // scanner outlines the files that an entrypoint reaches, in the order in which varnishd reads them.
@@ -105,13 +109,17 @@ func scan(files map[string]*file, entrypoint string) outline {
 		files:   files, visited: map[*file]bool{},
 	}
 	s.include(entrypoint)
+	s.unclosed = s.depth > 0
 	return s.outline
 }
 
 func (s *scanner) include(pattern string) {
+	if pattern = fileName(pattern); InLibrary(pattern) {
+		s.libraries = append(s.libraries, pattern)
+	}
 	for _, name := range slices.Sorted(maps.Keys(s.files)) {
 		f := s.files[name]
-		if match, _ := path.Match(path.Base(pattern), name); match && !s.visited[f] {
+		if match, _ := path.Match(pattern, name); match && !s.visited[f] {
 			s.visited[f] = true
 			tokenize(f.text, func(t token) {
 				before := s.last

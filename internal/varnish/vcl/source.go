@@ -12,28 +12,17 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-const (
-	templateSuffix = ".tmpl"
-	backendsFile   = "backends.vcl"
-)
+const templateSuffix = ".tmpl"
 
-var (
-	//go:embed defaults/entrypoint.vcl
-	defaultEntrypoint string
-	//go:embed defaults/backends.vcl.tmpl
-	defaultBackends string
-)
+// DefaultEntrypoint is the VCL of a new cluster. An agent that is older than the library cannot
+// explain why it is missing, but varnishd's error quotes the include's line, comment and all.
+//
+//go:embed entrypoint.vcl
+var DefaultEntrypoint string
 
 // Defaults returns the data of a cluster's first ConfigMap.
 func Defaults(entrypoint string) map[string]string {
-	included := backendsFile
-	if entrypoint == included {
-		included = "pods.vcl"
-	}
-	return map[string]string{
-		entrypoint:                strings.ReplaceAll(defaultEntrypoint, backendsFile, included),
-		included + templateSuffix: defaultBackends,
-	}
+	return map[string]string{entrypoint: DefaultEntrypoint}
 }
 
 // Source is a user's VCL.

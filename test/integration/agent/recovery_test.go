@@ -28,8 +28,9 @@ func defaultsWith(key, text string) map[string]string {
 }
 
 func TestLastGoodVCLKeepsFollowingTheBackends(t *testing.T) {
-	const template = "backends.vcl.tmpl"
-	line := strings.Count(vcl.Defaults(entrypoint)[template], "\n") + 1
+	const template = "extra.vcl.tmpl"
+	broken := defaultsWith(entrypoint, `include "extra.vcl";`)
+	broken[template] = "{{ range .Backends }}\n{{ end }}\nnonsense;\n"
 	s := newSite(t, nil)
 	pods := s.addBackends("a0")
 	good := s.editVCL(func(configMap *corev1.ConfigMap) {
@@ -41,7 +42,7 @@ func TestLastGoodVCLKeepsFollowingTheBackends(t *testing.T) {
 			files           map[string]string
 			reason, message string
 		}{
-			{defaultsWith(template, "nonsense;\n"), "VCLCompilationError", fmt.Sprintf("%s:%d:", template, line)},
+			{broken, "VCLCompilationError", template + ":3:"},
 			{defaultsWith(entrypoint, failingInit), "VCLCompilationError", "Failed initialization"},
 			{defaultsWith(template, `{{ define "x" }}{{ template "x" }}{{ end }}{{ template "x" }}`), "InvalidVCLConfigMap", "deeper than the limit"},
 			{nil, "InvalidVCLConfigMap", "vcl.entrypointFileName"},

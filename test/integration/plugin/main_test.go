@@ -77,7 +77,7 @@ func addPod(ctx context.Context, meta metav1.ObjectMeta, node string, ready bool
 
 func addVarnish(ctx context.Context) error {
 	configMap, err := c.Kube.CoreV1().ConfigMaps("shop").Create(ctx,
-		&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "vcl"}, Data: vcl.Defaults("entrypoint.vcl")}, metav1.CreateOptions{})
+		&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "vcl"}, Data: map[string]string{"entrypoint.vcl": vcl.DefaultEntrypoint, "rules.vcl": ""}}, metav1.CreateOptions{})
 	if err != nil {
 		return err
 	}

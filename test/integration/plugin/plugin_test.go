@@ -111,7 +111,7 @@ func TestVCL(t *testing.T) {
 	for pod, local := range map[string]string{"web-varnish-0": "nginx-0", "web-varnish-1": "nginx-3"} {
 		var report struct{ Files map[string]string }
 		framework.Check(t, yaml.Unmarshal([]byte(succeed(t, "vcl vc/web -n shop -o yaml --pod "+pod)), &report))
-		if text := report.Files["backends.vcl"]; !regexp.MustCompile(local+`\w*, [1-9]\d+\)`).MatchString(text) || strings.Contains(text, "{{") {
+		if text := report.Files["zonewise/v1/backends.vcl"]; !regexp.MustCompile(local+`\w*, [1-9]\d+\)`).MatchString(text) || strings.Contains(text, "{{") {
 			t.Errorf("%s does not favour %s:\n%s", pod, local, text)
 		}
 	}
@@ -124,11 +124,11 @@ func TestLocalVCLIsCompiled(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	try := func(body, args string) result {
-		text := "\ufeffvcl 4.1;\r\ninclude \"backends.vcl\";\r\n{{ range .Backends }}# {{ .PodName }}\r\n{{ end }}sub vcl_init { call init_backends; }\r\n" + body
+		text := "\ufeffvcl 4.1;\r\ninclude \"zonewise/v1.vcl\";\r\n{{ range .Backends }}# {{ .PodName }}\r\n{{ end }}include \"rules.vcl\";\r\n" + body
 		framework.Check(t, os.WriteFile(filepath.Join(dir, "entrypoint.vcl.tmpl"), []byte(text), 0o600))
 		return run(t, fmt.Sprintf("vcl web -n shop -f %s %s", dir, args))
 	}
-	if r := try("", ""); r.exit != 0 || !strings.Contains(r.stdout, "# nginx-5") || !strings.Contains(r.stderr, "Taken from ConfigMap vcl: backends.vcl.tmpl.\nThe VCL compiles.") {
+	if r := try("", ""); r.exit != 0 || !strings.Contains(r.stdout, "# nginx-5") || !strings.Contains(r.stderr, "Taken from ConfigMap vcl: rules.vcl.\nThe VCL compiles.") {
 		t.Errorf("for good VCL, got %+v", r)
 	}
 	if r := try("sub vcl_recv { set req.nope = 1; }", ""); r.exit != 1 || !strings.Contains(r.stderr, "does not compile: Symbol not found") || !strings.Contains(r.stderr, "entrypoint.vcl.tmpl:5:") {
