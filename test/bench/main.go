@@ -33,6 +33,7 @@ var scenarios = []scenario{
 	{"agent-compile", benchCompile},
 	{"couchbase", benchCouchbase},
 	{"plugin", benchPlugin},
+	{"caches", benchCaches},
 }
 
 // bench is what each scenario is given.

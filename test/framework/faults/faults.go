@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -35,13 +34,12 @@ var refusals = []struct {
 // Injector records the writes that pass through it, and injects faults on request.
 // Events and Leases are neither counted nor failed.
 type Injector struct {
-	mu        sync.Mutex
-	random    *rand.Rand
-	writes    []Call
-	gets      map[string]int
-	lastWrite time.Time
-	onWrite   func(Call)
-	failure   float64
+	mu      sync.Mutex
+	random  *rand.Rand
+	writes  []Call
+	gets    map[string]int
+	onWrite func(Call)
+	failure float64
 	// remaining counts the writes until the crash that closes crashed.
 	remaining int
 	crashed   chan struct{}
@@ -52,7 +50,7 @@ type Injector struct {
 // New returns an injector that injects nothing yet.
 func New(seed uint64) *Injector {
 	return &Injector{
-		random: rand.New(rand.NewPCG(seed, 0)), lastWrite: time.Now(), gets: map[string]int{},
+		random: rand.New(rand.NewPCG(seed, 0)), gets: map[string]int{},
 		watches: watches{streams: map[*stream]bool{}, expired: map[string]int{}},
 	}
 }
@@ -153,7 +151,6 @@ func (i *Injector) decide(call Call) fate {
 	if result.dead || !call.isWrite() {
 		return result
 	}
-	i.lastWrite = time.Now()
 	if i.random.Float64() < i.failure {
 		pick := i.random.IntN(len(refusals) + 1)
 		if pick < len(refusals) {
