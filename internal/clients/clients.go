@@ -4,7 +4,6 @@ package clients
 import (
 	"errors"
 
-	apiextensions "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset"
 	"k8s.io/apimachinery/pkg/runtime"
 	vpav1 "k8s.io/autoscaler/vertical-pod-autoscaler/pkg/apis/autoscaling.k8s.io/v1"
 	vpascheme "k8s.io/autoscaler/vertical-pod-autoscaler/pkg/client/clientset/versioned/scheme"
@@ -26,12 +25,11 @@ import (
 // object; see controller.InvalidField.
 type Set struct {
 	// Config is for further clients.
-	Config     *rest.Config
-	Kube       kubernetes.Interface
-	Extensions apiextensions.Interface
-	Dynamic    dynamic.Interface
-	Zonewise   versioned.Interface
-	VPA        vpaclient.AutoscalingV1Interface
+	Config   *rest.Config
+	Kube     kubernetes.Interface
+	Dynamic  dynamic.Interface
+	Zonewise versioned.Interface
+	VPA      vpaclient.AutoscalingV1Interface
 }
 
 // New returns clients that are not throttled: callers bound their concurrency instead, and
@@ -49,7 +47,7 @@ func New(config *rest.Config) (*Set, error) {
 	couchbase, couchbaseErr := controller.NewLenientClient(config, couchbasev1alpha1.SchemeGroupVersion, scheme.Codecs)
 	vpa, vpaErr := controller.NewLenientClient(config, vpav1.SchemeGroupVersion, vpascheme.Codecs)
 	return &Set{
-		Config: config, Kube: kube, Extensions: apiextensions.NewForConfigOrDie(config), Dynamic: dynamic.NewForConfigOrDie(config), // the config has just been accepted
+		Config: config, Kube: kube, Dynamic: dynamic.NewForConfigOrDie(config), // the config has just been accepted
 		Zonewise: lenientClientset{versioned.NewForConfigOrDie(config), varnishclient.New(varnish), couchbaseclient.New(couchbase)},
 		VPA:      vpaclient.New(vpa),
 	}, errors.Join(varnishErr, couchbaseErr, vpaErr)

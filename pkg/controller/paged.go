@@ -19,7 +19,7 @@ import (
 // anything. The caches in this file cut each page down as it arrives, for the few kinds where
 // that decides our peak memory. docs/architecture.md has the figures.
 
-const listPageSize = 250
+const listPageSize = 125
 
 // ListWatchClient is the part of a typed client that fills a cache. L is the kind's list.
 type ListWatchClient[L runtime.Object] interface {

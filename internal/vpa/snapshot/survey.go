@@ -67,7 +67,7 @@ func NewSurvey(ctx context.Context, api *clients.Set, namespace, name string) (*
 	load(v.RuntimeClasses, controller.Pages(api.Kube.NodeV1().RuntimeClasses()), all)
 	load(clusters, controller.Pages(api.Zonewise.VarnishV1alpha1().VarnishClusters(namespace)), all, apierrors.IsNotFound)
 	// Few people may read CRDs, and then every known mode counts.
-	load(v.CRDs, controller.Pages(api.Extensions.ApiextensionsV1().CustomResourceDefinitions()), vpaCRD, apierrors.IsForbidden)
+	load(v.CRDs, controller.Pages(api.Dynamic.Resource(crdResource)), vpaCRD, apierrors.IsForbidden)
 	return s, reads.Wait()
 }
 

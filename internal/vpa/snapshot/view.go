@@ -3,18 +3,17 @@ package snapshot
 
 import (
 	"context"
-	"encoding/json"
 	"reflect"
-	"slices"
 	"sync/atomic"
 
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	crdinformers "k8s.io/apiextensions-apiserver/pkg/client/informers/externalversions"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	vpav1 "k8s.io/autoscaler/vertical-pod-autoscaler/pkg/apis/autoscaling.k8s.io/v1"
+	"k8s.io/client-go/dynamic/dynamicinformer"
+	"k8s.io/client-go/dynamic/dynamiclister"
 	"k8s.io/client-go/informers"
 
 	"github.com/zonewise/zonewise/internal/clients"
@@ -80,22 +79,24 @@ type View struct {
 	LimitRanges    *controller.Cache[*corev1.LimitRange]
 	RuntimeClasses *controller.Cache[*nodev1.RuntimeClass]
 	// CRDs holds the VPA's, which says which update modes it accepts.
-	CRDs *controller.Cache[*apiextensionsv1.CustomResourceDefinition]
+	CRDs *controller.Cache[*unstructured.Unstructured]
 	// VarnishClusters is nil while their CRD is not installed.
 	VarnishClusters atomic.Pointer[controller.Cache[*varnishv1alpha1.VarnishCluster]]
 
-	kube       informers.SharedInformerFactory
-	extensions crdinformers.SharedInformerFactory
+	kube    informers.SharedInformerFactory
+	dynamic dynamicinformer.DynamicSharedInformerFactory
 }
 
 // NewView makes the caches and starts none.
 func NewView(api *clients.Set) *View {
 	kube := informers.NewSharedInformerFactoryWithOptions(api.Kube, 0, informers.WithTweakListOptions(controller.ListOptions(metav1.ListOptions{})))
-	extensions := crdinformers.NewSharedInformerFactoryWithOptions(api.Extensions, 0, crdinformers.WithTweakListOptions(controller.ListOptions(vpaCRD)))
+	dynamic := dynamicinformer.NewFilteredDynamicSharedInformerFactory(api.Dynamic, 0, metav1.NamespaceAll, controller.ListOptions(vpaCRD))
 	hpas, namespaces, limitRanges := kube.Autoscaling().V2().HorizontalPodAutoscalers(), kube.Core().V1().Namespaces(), kube.Core().V1().LimitRanges()
-	classes, crds, apps := kube.Node().V1().RuntimeClasses(), extensions.Apiextensions().V1().CustomResourceDefinitions(), api.Kube.AppsV1()
+	classes, crds, apps := kube.Node().V1().RuntimeClasses(), dynamic.ForResource(crdResource).Informer(), api.Kube.AppsV1()
+	crdOptions := reading(acceptedModes, nil)
+	crdOptions.Kind = "CustomResourceDefinition"
 	v := &View{
-		kube: kube, extensions: extensions,
+		kube: kube, dynamic: dynamic,
 		Workloads: map[string]*controller.Cache[*Workload]{
 			sizing.KindDeployment:  controller.NewProjection(apps.Deployments(metav1.NamespaceAll), sizing.FromDeployment),
 			sizing.KindStatefulSet: controller.NewProjection(apps.StatefulSets(metav1.NamespaceAll), sizing.FromStatefulSet),
@@ -106,7 +107,7 @@ func NewView(api *clients.Set) *View {
 		Namespaces:     controller.NewCache(namespaces.Informer(), controller.ClusterScoped(namespaces.Lister()), reading(sizing.MetadataOf[*corev1.Namespace], nil)),
 		LimitRanges:    controller.NewCache(limitRanges.Informer(), limitRanges.Lister().LimitRanges, reading(sizing.FromLimitRange, nil)),
 		RuntimeClasses: controller.NewCache(classes.Informer(), controller.ClusterScoped(classes.Lister()), reading(sizing.FromRuntimeClass, nil)),
-		CRDs:           controller.NewCache(crds.Informer(), controller.ClusterScoped(crds.Lister()), reading(acceptedModes, nil)),
+		CRDs:           controller.NewCache(crds, controller.ClusterScoped(dynamiclister.New(crds.GetIndexer(), crdResource)), crdOptions),
 	}
 	for _, workloads := range v.Workloads {
 		workloads.AddIndex(byRef, func(w *Workload) (owners []string) {
@@ -126,7 +127,7 @@ func NewView(api *clients.Set) *View {
 // Start starts every cache but that of VarnishClusters, and returns them.
 func (v *View) Start(ctx context.Context) []controller.Informer {
 	v.kube.StartWithContext(ctx)
-	v.extensions.Start(ctx.Done())
+	v.dynamic.Start(ctx.Done())
 	v.VPAs.StartWithContext(ctx)
 	caches := []controller.Informer{v.VPAs, v.HPAs, v.Namespaces, v.LimitRanges, v.RuntimeClasses, v.CRDs}
 	for _, workloads := range v.Workloads {
@@ -163,24 +164,4 @@ func reading[T controller.Object, V any](extract func(T) V, trim func(T)) contro
 
 func trimHPA(hpa *autoscalingv2.HorizontalPodAutoscaler) {
 	hpa.Labels, hpa.Annotations, hpa.ManagedFields, hpa.Status = nil, nil, nil, autoscalingv2.HorizontalPodAutoscalerStatus{}
-}
-
-var vpaCRD = controller.Named(VPAResource.GroupResource().String())
-
-// acceptedModes reads the update modes from the VPA's CRD. It returns nil if the CRD names none.
-func acceptedModes(crd *apiextensionsv1.CustomResourceDefinition) (modes []vpav1.UpdateMode) {
-	i := slices.IndexFunc(crd.Spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool {
-		return v.Name == VPAResource.Version && v.Schema != nil && v.Schema.OpenAPIV3Schema != nil
-	})
-	if i < 0 {
-		return nil
-	}
-	spec := crd.Spec.Versions[i].Schema.OpenAPIV3Schema.Properties["spec"]
-	for _, value := range spec.Properties["updatePolicy"].Properties["updateMode"].Enum {
-		var mode vpav1.UpdateMode
-		if json.Unmarshal(value.Raw, &mode) == nil {
-			modes = append(modes, mode)
-		}
-	}
-	return modes
 }

@@ -13,8 +13,8 @@ import (
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	vpav1 "k8s.io/autoscaler/vertical-pod-autoscaler/pkg/apis/autoscaling.k8s.io/v1"
 	"k8s.io/client-go/tools/cache"
@@ -120,7 +120,7 @@ func (c *vpaController) addHandlers(ctx context.Context) {
 	v.Namespaces.OnEach(ctx, func(namespace *corev1.Namespace) { c.enqueueNamespace(namespace.Name) })
 	v.LimitRanges.OnEach(ctx, func(limits *corev1.LimitRange) { c.enqueueNamespace(limits.Namespace) })
 	v.RuntimeClasses.OnEach(ctx, func(*nodev1.RuntimeClass) { c.enqueueNamespace(metav1.NamespaceAll) })
-	v.CRDs.OnEach(ctx, func(*apiextensionsv1.CustomResourceDefinition) { c.enqueueNamespace(metav1.NamespaceAll) })
+	v.CRDs.OnEach(ctx, func(*unstructured.Unstructured) { c.enqueueNamespace(metav1.NamespaceAll) })
 	c.Nodes.OnChange(ctx, func(before, after *corev1.Node) { c.pools.NodeChanged(cmp.Or(after, before).Name, after, c.enqueue) })
 }
 
