@@ -36,6 +36,9 @@ var (
 	version = regexp.MustCompile(`varnish-(?:plus-)?((\d+)\.(\d+)\.(\d+))\S* revision (\w+)`)
 )
 
+// ErrTruncated says that a reply is longer than varnishd's cli_limit. The connection is still good.
+var ErrTruncated = errors.New("the reply is longer than cli_limit")
+
 // Refusal is a command that varnishd turned down. The connection is still good.
 type Refusal struct {
 	Command string
@@ -47,7 +50,7 @@ func (r *Refusal) Error() string {
 	return fmt.Sprintf("%s: status %d: %s", r.Command, r.Status, strings.TrimSpace(r.Message))
 }
 
-// Refused reports whether err is a Refusal. After any other error a Client is useless.
+// Refused reports whether err is a Refusal. After any other error but ErrTruncated a Client is useless.
 func Refused(err error) bool {
 	_, ok := errors.AsType[*Refusal](err)
 	return ok
@@ -100,7 +103,33 @@ func (c *Client) Close() { _ = c.conn.Close() }
 
 // Do runs one command and returns its output. Each argument reaches the manager as exactly that
 // text. For the commands that it passes on to the child, such as ban, none may hold a space.
+// The output may be cut short, so what is to be acted on is read with query.
 func (c *Client) Do(ctx context.Context, command string, args ...string) (string, error) {
+	output, err := c.send(ctx, command, args)
+	if errors.Is(err, ErrTruncated) {
+		return output, nil // the command has succeeded all the same
+	}
+	return output, err
+}
+
+// query returns the whole output of a command that changes nothing, and raises cli_limit if it must.
+func (c *Client) query(ctx context.Context, command string, args ...string) (string, error) {
+	output, err := c.send(ctx, command, args)
+	if errors.Is(err, ErrTruncated) {
+		switch _, raiseErr := c.Do(ctx, "param.set", "cli_limit", fmt.Sprint(maxReply, "b")); {
+		case raiseErr == nil:
+			output, err = c.send(ctx, command, args)
+		case !Refused(raiseErr):
+			err = raiseErr
+		}
+	}
+	if err != nil {
+		return "", err
+	}
+	return output, nil
+}
+
+func (c *Client) send(ctx context.Context, command string, args []string) (string, error) {
 	line := command
 	for _, arg := range args {
 		line += " " + escape(arg)
@@ -125,7 +154,9 @@ func (c *Client) exchange(ctx context.Context, command, request string) (string,
 		return "", fmt.Errorf("%s: %w", command, ctx.Err())
 	case err != nil:
 		return "", fmt.Errorf("%s: %w", command, err)
-	case status != StatusOK && status != statusTruncated:
+	case status == statusTruncated:
+		return body, fmt.Errorf("%s: %w", command, ErrTruncated)
+	case status != StatusOK:
 		return "", &Refusal{Command: command, Status: status, Message: body}
 	}
 	return body, nil

@@ -72,15 +72,17 @@ v-1.web        healthy   1/3    sick    Mon, 04 Jan 2027 10:48:36 GMT
  Current states  good:  1 threshold:  3 window:  3
   Oldest ================================================== Newest
   --------------------------------------------------------------44 Good IPv4
+  --------------------------------------------------------------RR Good Recv
   ---------------------------------------------------------------H Happy
 `
 
 func TestParseBackend(t *testing.T) {
 	for listing, want := range map[string]BackendState{
-		backendListing:                    {Mark: Healthy, ProbeSick: true, LastProbePassed: true},
-		"v-1.web sick 0/0 healthy Mon":    {Mark: Sick},
-		"v-1.web probe Sick 0/3 Mon":      {Mark: Auto, ProbeSick: true},
-		"v-1.website sick 0/3 sick Mon\n": {Mark: Auto},
+		backendListing:                           {Mark: Healthy, Probed: true, ProbeSick: true, LastProbePassed: true},
+		"v-1.web probe 2/8 sick Mon\n--HH Happy": {Mark: Auto, Probed: true, ProbeSick: true},
+		"v-1.web sick 0/0 healthy Mon":           {Mark: Sick},
+		"v-1.web probe Sick 0/3 Mon":             {Mark: Auto, ProbeSick: true},
+		"v-1.website sick 0/3 sick Mon\n":        {Mark: Auto},
 	} {
 		if got := parseBackend(listing, "v-1.web"); got != want {
 			t.Errorf("%q gives %+v, want %+v", listing, got, want)

@@ -24,8 +24,18 @@ const (
 
 // Running reports whether the child, the process that serves HTTP, runs.
 func (c *Client) Running(ctx context.Context) (bool, error) {
-	status, err := c.Do(ctx, "status")
+	status, err := c.query(ctx, "status")
 	return strings.Contains(status, "running"), err
+}
+
+// PIDs are the IDs of varnishd's two processes. Child is 0 while it is stopped.
+type PIDs struct{ Manager, Child int }
+
+// PIDs returns the IDs of varnishd's processes.
+func (c *Client) PIDs(ctx context.Context) (pids PIDs, err error) {
+	listing, err := c.query(ctx, "pid")
+	_, _ = fmt.Sscanf(listing, "Master: %d\nWorker: %d", &pids.Manager, &pids.Child) // the second line may be missing
+	return pids, err
 }
 
 // VCLs lists the loaded VCLs, without those that are discarded and still finishing requests.
@@ -37,7 +47,7 @@ type VCLs struct {
 
 // VCLs returns the loaded VCLs.
 func (c *Client) VCLs(ctx context.Context) (VCLs, error) {
-	listing, err := c.Do(ctx, "vcl.list")
+	listing, err := c.query(ctx, "vcl.list")
 	return parseVCLs(listing), err
 }
 
@@ -70,20 +80,20 @@ func (c *Client) SetHealth(ctx context.Context, vcl, backend string, health Heal
 type BackendState struct {
 	// Mark is the state that was last set.
 	Mark Health
-	// ProbeSick is true if the backend has a probe, and it has passed too seldom.
-	ProbeSick bool
-	// LastProbePassed is true if the newest probe passed.
+	// Probed is true if the backend has a probe, and ProbeSick if that has passed too seldom.
+	Probed, ProbeSick bool
+	// LastProbePassed is true if the newest probe passed. Those that .initial grants do not count.
 	LastProbePassed bool
 }
 
 // Backend returns the state of one backend of one VCL.
 func (c *Client) Backend(ctx context.Context, vcl, backend string) (BackendState, error) {
-	listing, err := c.Do(ctx, "backend.list", "-p", vcl+"."+backend)
+	listing, err := c.query(ctx, "backend.list", "-p", vcl+"."+backend)
 	return parseBackend(listing, vcl+"."+backend), err
 }
 
 func parseBackend(listing, name string) BackendState {
-	state := BackendState{Mark: Auto}
+	state, answered := BackendState{Mark: Auto}, false
 	for line := range strings.Lines(listing) {
 		switch fields := strings.Fields(line); {
 		case len(fields) > 2 && fields[0] == name:
@@ -91,8 +101,10 @@ func parseBackend(listing, name string) BackendState {
 				state.Mark = mark
 			}
 			state.ProbeSick = slices.ContainsFunc(fields[2:], func(field string) bool { return strings.EqualFold(field, "sick") })
+		case len(fields) == 3 && fields[1] == "Good" && fields[2] == "Recv":
+			answered = strings.HasSuffix(fields[0], "R")
 		case len(fields) == 2 && fields[1] == "Happy":
-			state.LastProbePassed = strings.HasSuffix(fields[0], "H")
+			state.Probed, state.LastProbePassed = true, answered && strings.HasSuffix(fields[0], "H")
 		}
 	}
 	return state
@@ -103,7 +115,7 @@ type Param struct{ Value, Default string }
 
 // Param returns a parameter.
 func (c *Client) Param(ctx context.Context, name string) (Param, error) {
-	reply, err := c.Do(ctx, "param.show", "-j", name)
+	reply, err := c.query(ctx, "param.show", "-j", name)
 	if err != nil {
 		return Param{}, err
 	}

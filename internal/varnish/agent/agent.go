@@ -65,6 +65,8 @@ type agent struct {
 	// saved identifies what the state file holds.
 	saved string
 	pace  pace
+	// warmingSince is when probes started without a history to inherit. It is zero once they have one.
+	warmingSince time.Time
 }
 
 // status is replaced, never changed.

@@ -124,8 +124,11 @@ func (a *agent) serve(ctx context.Context, r *revision, s *snapshot) error {
 		return err
 	}
 	a.pace = pace{finished: time.Now(), took: time.Since(start)}
+	if a.active == nil {
+		a.warmingSince = time.Now()
+	}
 	a.active, next.unused = next, false
-	a.setReady()
+	a.setServing()
 	a.metrics.reloads.WithLabelValues("success").Inc()
 	a.metrics.reloadSeconds.Observe(a.pace.took.Seconds())
 	klog.FromContext(ctx).V(2).Info("Loaded VCL", "vcl", next.Name, "backends", len(next.Declared), "took", a.pace.took, "weights", view.Weights().Reason)
@@ -168,7 +171,7 @@ func (a *agent) load(ctx context.Context, next *loaded, rendered *vcl.Rendered, 
 			return err
 		}
 	}
-	if _, err := v.Do(ctx, "vcl.use", next.Name); err != nil || v.running {
+	if err := v.use(ctx, next.Name); err != nil || v.running {
 		return asVCLError(reasonReload, err)
 	}
 	// A child starts only if every loaded VCL does, so one that failed before must go first.
@@ -178,6 +181,9 @@ func (a *agent) load(ctx context.Context, next *loaded, rendered *vcl.Rendered, 
 	if _, err := v.Do(ctx, "start"); admin.Refused(err) {
 		return outcome.New(reasonReload, "varnishd does not start with this VCL, mostly because vcl_init fails: the varnish container's log has the cause")
 	} else if err != nil {
+		return err
+	}
+	if err := a.noticeRestart(ctx); err != nil {
 		return err
 	}
 	return a.prepare(ctx, next, view)
@@ -191,7 +197,7 @@ func (a *agent) prepare(ctx context.Context, next *loaded, view vcl.View) error 
 			return err
 		}
 	}
-	if _, err := next.mark(ctx, cli, view); err != nil || !next.Probes {
+	if _, err := next.mark(ctx, cli, view); err != nil || !next.Probes || a.active == nil {
 		return err
 	}
 	return next.awaitFirstProbe(ctx, cli, view)

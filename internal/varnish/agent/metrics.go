@@ -15,6 +15,7 @@ type metrics struct {
 	reloads, purges *prometheus.CounterVec
 	reloadSeconds   prometheus.Histogram
 	switches        prometheus.Counter
+	childRestarts   prometheus.Counter
 	vclError        prometheus.Gauge
 	crossZone       prometheus.Gauge
 	backends        *prometheus.GaugeVec
@@ -39,6 +40,9 @@ func newMetrics() *metrics {
 		switches: prometheus.NewCounter(prometheus.CounterOpts{
 			Name: prefix + "backend_switches_total", Help: "Backends switched on or off without a compile.",
 		}),
+		childRestarts: prometheus.NewCounter(prometheus.CounterOpts{
+			Name: prefix + "child_restarts_total", Help: "Restarts of varnishd's child, each of which empties the cache.",
+		}),
 		vclError: prometheus.NewGauge(prometheus.GaugeOpts{
 			Name: "varnish_vcl_compilation_error", Help: "1 while the ConfigMap's VCL cannot be served, else 0.",
 		}),
@@ -56,7 +60,7 @@ func newMetrics() *metrics {
 		m.reloads.WithLabelValues(result)
 		m.purges.WithLabelValues(result)
 	}
-	m.registry.MustRegister(m.reloads, m.purges, m.reloadSeconds, m.switches, m.vclError, m.crossZone, m.backends, m.weights,
+	m.registry.MustRegister(m.reloads, m.purges, m.reloadSeconds, m.switches, m.childRestarts, m.vclError, m.crossZone, m.backends, m.weights,
 		controller.Syncs, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return m
 }

@@ -24,6 +24,9 @@ import (
 // reportDelay merges a burst of changes into one write.
 const reportDelay = 100 * time.Millisecond
 
+// maxWarnings is as many Events as the recorder lets through in a burst.
+const maxWarnings = 25
+
 // report is what the agent has to say about its pod.
 type report struct {
 	// annotations holds "" for each one that must be absent. Others' are not in it.
@@ -84,6 +87,8 @@ type reporter struct {
 	wanted   atomic.Pointer[report]
 	// warned holds the message of the last Event about each annotation.
 	warned map[string]string
+	// warnings wait here until the cluster that they are about is known.
+	warnings chan outcome.Outcome
 }
 
 func newReporter(ctx context.Context, config Config, api *clients, in *inputs, wake func(time.Duration)) *reporter {
@@ -91,12 +96,25 @@ func newReporter(ctx context.Context, config Config, api *clients, in *inputs, w
 	events.StartRecordingToSink(eventSink{ctx, api.core})
 	in.self.OnChange(ctx, func(_, _ *corev1.Pod) { wake(reportDelay) })
 	return &reporter{
-		config: config, api: api, inputs: in, wake: wake, warned: map[string]string{},
+		config: config, api: api, inputs: in, wake: wake, warned: map[string]string{}, warnings: make(chan outcome.Outcome, maxWarnings),
 		recorder: events.NewRecorder(api.scheme, corev1.EventSource{Component: component, Host: config.NodeName}),
 	}
 }
 
+// warnOnce emits an Event about something that has happened and leaves no state behind.
+func (r *reporter) warnOnce(warning outcome.Outcome) {
+	select {
+	case r.warnings <- warning:
+		r.wake(0)
+	default:
+	}
+}
+
 func (r *reporter) sync(ctx context.Context) error {
+	for vc, known := r.inputs.ownCluster(); known && len(r.warnings) > 0; {
+		warning := <-r.warnings
+		r.recorder.Eventf(vc, corev1.EventTypeWarning, warning.Reason, "%s: %s", r.config.PodName, outcome.Truncate(warning.Message))
+	}
 	wanted := r.wanted.Load()
 	pod, found := r.inputs.ownPod()
 	if wanted == nil || !found {

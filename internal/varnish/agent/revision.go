@@ -16,6 +16,7 @@ const (
 	reasonCompilation      = "VCLCompilationError"
 	reasonReload           = "ReloadError"
 	reasonBackendIgnored   = "BackendIgnored"
+	reasonChildRestarted   = "VarnishRestarted"
 )
 
 // A broken VCL is tried again, because the cause may be a pod, a host name or a full disk.

@@ -4,12 +4,14 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"time"
 
 	"k8s.io/klog/v2"
 
+	"github.com/zonewise/zonewise/internal/varnish/admin"
 	"github.com/zonewise/zonewise/internal/varnish/vcl"
 )
 
@@ -25,17 +27,18 @@ type state struct {
 	ResourceVersion, UserVersion string
 	Active                       *loaded
 	Written                      []string
+	PIDs                         admin.PIDs
 }
 
 // save writes the state if it has changed. Failing costs only what the file is for.
 func (a *agent) save(ctx context.Context) {
-	stamp := a.active.Name + "/" + a.good.resourceVersion
+	stamp := fmt.Sprint(a.active.Name, "/", a.good.resourceVersion, a.varnishd.pids)
 	if stamp == a.saved {
 		return
 	}
 	s := state{
 		Entrypoint: a.good.source.Entrypoint, Files: map[string][]byte{},
-		ResourceVersion: a.good.resourceVersion, UserVersion: a.good.userVersion, Active: a.active, Written: a.written,
+		ResourceVersion: a.good.resourceVersion, UserVersion: a.good.userVersion, Active: a.active, Written: a.written, PIDs: a.varnishd.pids,
 	}
 	for key, content := range a.good.source.Files {
 		s.Files[key] = []byte(content)
@@ -75,6 +78,6 @@ func (a *agent) restore(ctx context.Context) {
 	for key, content := range s.Files {
 		a.good.source.Files[key] = string(content)
 	}
-	a.active, a.written = s.Active, s.Written
+	a.active, a.written, a.varnishd.pids = s.Active, s.Written, s.PIDs
 	a.active.trusted = map[string]time.Time{}
 }

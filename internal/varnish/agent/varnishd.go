@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"os"
 	"strings"
 	"time"
@@ -34,6 +35,9 @@ type varnishd struct {
 
 	running bool
 	vcls    admin.VCLs
+	// pids are from when the child was last seen running, and lastPanic from its last restart.
+	pids      admin.PIDs
+	lastPanic string
 }
 
 func (v *varnishd) connect(ctx context.Context) error {
@@ -64,8 +68,13 @@ func (v *varnishd) inspect(ctx context.Context) (err error) {
 	if v.running, err = v.Running(ctx); err != nil {
 		return err
 	}
-	if v.vcls, err = v.VCLs(ctx); err != nil {
+	switch vcls, err := v.VCLs(ctx); {
+	case errors.Is(err, admin.ErrTruncated):
+		// Connections keep many old VCLs listed, and cli_limit is read-only. We go by what we did.
+	case err != nil:
 		return err
+	default:
+		v.vcls = vcls
 	}
 	for _, name := range v.vcls.Inactive {
 		if strings.HasPrefix(name, vclPrefix) || name == bootVCL {
@@ -75,6 +84,16 @@ func (v *varnishd) inspect(ctx context.Context) (err error) {
 			}
 		}
 	}
+	v.vcls.Inactive = nil
+	return nil
+}
+
+// use makes a loaded VCL the active one.
+func (v *varnishd) use(ctx context.Context, name string) error {
+	if _, err := v.Do(ctx, "vcl.use", name); err != nil {
+		return err
+	}
+	v.vcls = admin.VCLs{Active: name, Inactive: append(v.vcls.Inactive, v.vcls.Active)}
 	return nil
 }
 
@@ -102,7 +121,10 @@ func (a *agent) verify(ctx context.Context) error {
 		}
 		a.traffic.Add(followKey)
 	}
-	if err := v.inspect(ctx); err != nil || a.active == nil {
+	if err := v.inspect(ctx); err != nil {
+		return err
+	}
+	if err := a.noticeRestart(ctx); err != nil || a.active == nil {
 		return err
 	}
 	if !v.running || v.vcls.Active != a.active.Name {
@@ -112,7 +134,10 @@ func (a *agent) verify(ctx context.Context) error {
 		a.traffic.Add(followKey)
 		return nil
 	}
-	a.setReady()
+	if err := a.warmUp(ctx); err != nil {
+		return err
+	}
+	a.setServing()
 	stale, err := a.active.review(ctx, v.Client)
 	if stale {
 		a.traffic.Add(followKey)
@@ -140,8 +165,13 @@ func (a *agent) connectionLost(ctx context.Context, err error) {
 	}
 }
 
-func (a *agent) setReady() {
-	a.status.Store(&status{vcl: a.active.Name, version: a.varnishd.Version})
+// setServing records that varnishd serves the active VCL, which makes the pod ready unless its probes are new.
+func (a *agent) setServing() {
+	next := &status{vcl: a.active.Name, version: a.varnishd.Version}
+	if a.active.Probes && !a.warmingSince.IsZero() {
+		next.unready = "waiting for the backends' probes to pass"
+	}
+	a.status.Store(next)
 }
 
 func (a *agent) setUnready(reason string) {

@@ -5,10 +5,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"slices"
-	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -108,11 +105,7 @@ func TestRecoversWhenVarnishdRestarts(t *testing.T) {
 	v.awaitMarkedSick("starting")
 	for _, disturb := range []func(){
 		func() { v.admin("stop") },
-		func() {
-			child := v.childPID()
-			Check(t, syscall.Kill(child, syscall.SIGKILL))
-			v.awaitListing("another child", func(listing string) bool { return !slices.Contains(strings.Fields(listing), strconv.Itoa(child)) }, "pid")
-		},
+		v.killChild,
 		func() {
 			v.Kill()
 			v.awaitReadyz(http.StatusServiceUnavailable, "cannot manage varnishd")
