@@ -35,7 +35,7 @@ func bind(o outline, data Data) []Declared {
 			byIP[pods[i].IP] = append(byIP[pods[i].IP], &pods[i])
 		}
 	}
-	declared := make([]Declared, len(o.declarations))
+	declared, usesDefault := make([]Declared, len(o.declarations)), o.usesDefaultBackend()
 	for i, d := range o.declarations {
 		declared[i].Name = d.name
 		ip, port := d.address()
@@ -47,7 +47,7 @@ func bind(o outline, data Data) []Declared {
 		}
 		if match >= 0 {
 			declared[i].Pod = pods[match].endpoint
-			declared[i].Switchable = o.passed[d.name] && !o.chosen[d.name]
+			declared[i].Switchable = o.passed[d.name] && !o.chosen[d.name] && (!usesDefault || d.name != o.defaultBackend)
 		}
 	}
 	return declared

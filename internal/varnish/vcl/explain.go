@@ -42,7 +42,7 @@ func (r *Rendered) Explain(message string) string {
 			words = append(words, strings.Fields(line)...)
 		}
 	}
-	return strings.Join(words, " ")
+	return withCure(strings.Join(words, " "))
 }
 
 // sourceLines returns, for each line of the output, the template's line that wrote its start. It

@@ -25,9 +25,10 @@ type Rendered struct {
 	// Probes is true if the VCL has a health probe.
 	Probes bool
 
-	files   map[string]*file
-	data    Data
-	version place
+	files    map[string]*file
+	data     Data
+	version  place
+	included []*file
 }
 
 type file struct {
@@ -47,8 +48,8 @@ type edit struct {
 	text          string
 }
 
-// Render executes the source's templates. Unready backends are included if the VCL lets each of
-// them be marked sick, so that they need no compile when they turn ready.
+// Render executes the source's templates. Unready backends are included if marking them sick
+// leaves the VCL as it would be without them, so that they need no compile when they turn ready.
 func Render(source Source, view View) (*Rendered, error) {
 	if err := source.validate(); err != nil {
 		return nil, err
@@ -56,15 +57,14 @@ func Render(source Source, view View) (*Rendered, error) {
 	if len(view.Backends) > MaxBackends {
 		return nil, fmt.Errorf("backend.selector matches %d pods, more than the limit of %d", len(view.Backends), MaxBackends)
 	}
-	rendered, err := render(source, view.data(true))
-	if err != nil {
-		return nil, err
+	ready, err := render(source, view.data(false))
+	if err != nil || !slices.ContainsFunc(view.Backends, func(b backends.Backend) bool { return !b.Serving }) {
+		return ready, err
 	}
-	switchable := rendered.Switchable()
-	if slices.ContainsFunc(view.Backends, func(b backends.Backend) bool { return !b.Serving && !switchable[b.Endpoint] }) {
-		return render(source, view.data(false))
+	if all, err := render(source, view.data(true)); err == nil && all.onlyDeclaresMore(ready, view) {
+		return all, nil
 	}
-	return rendered, nil
+	return ready, nil
 }
 
 func render(source Source, data Data) (*Rendered, error) {
@@ -75,8 +75,8 @@ func render(source Source, data Data) (*Rendered, error) {
 	if err != nil {
 		return nil, err
 	}
-	rendered := &Rendered{Entrypoint: source.Entrypoint, Declared: bind(o, data), Probes: o.probes, files: files, data: data, version: o.version}
-	for _, e := range ownPorts(o, rendered.Declared, data) {
+	rendered := &Rendered{Entrypoint: source.Entrypoint, Declared: bind(o, data), Probes: o.probes, files: files, data: data, version: o.version, included: o.included}
+	for _, e := range slices.Concat(ownPorts(o, rendered.Declared, data), rereadFiles(o, files)) {
 		e.file.edits = append(e.file.edits, e)
 	}
 	return rendered, nil
@@ -149,7 +149,7 @@ func (r *Rendered) File(name string) string {
 	}
 	var out strings.Builder
 	copied := 0
-	for _, e := range slices.SortedFunc(slices.Values(f.edits), func(a, b edit) int { return cmp.Compare(a.start, b.start) }) {
+	for _, e := range slices.SortedStableFunc(slices.Values(f.edits), func(a, b edit) int { return cmp.Compare(a.start, b.start) }) {
 		out.WriteString(f.text[copied:e.start] + e.text)
 		copied = e.start + e.length
 	}

@@ -71,10 +71,37 @@ func TestUnreadyPodsAreDeclaredOnlyIfTheyCanBeMarkedSick(t *testing.T) {
 		{"in no director", declare, false},
 		{"in a director that is commented out", declare + "/* " + add + " */ # " + add, false},
 		{"also chosen by name", declare + add + `sub vcl_recv { {{ range .Backends }} set req.backend_hint = {{ .ID }}; {{ end }} }`, false},
+		{"counted", declare + add + `sub vcl_deliver { set resp.http.Pods = {{ len .Backends }}; }`, false},
+		{"counted in a comment", declare + add + `# {{ len .Backends }}`, true},
+		{"in an ACL", declare + add + `acl pods { {{ range .Backends }} "{{ .IP }}"; {{ end }} }`, false},
 		{"by a host name", `{{ range .Backends }}backend {{ .ID }} { .host = "{{ .PodName }}.web"; }{{ end }}` + add, false},
 	} {
 		if got := strings.Contains(mustRender(t, fromTemplate(test.text), newView()).File(entrypoint), "starting"); got != test.want {
 			t.Errorf("%s: the starting pod is declared: %t", test.name, got)
+		}
+	}
+}
+
+func TestDefaultBackendIsMarkedOnlyIfNoRequestCanUseIt(t *testing.T) {
+	const (
+		pods = `{{ range .Backends }}backend {{ .ID }} { .host = "{{ .IP }}"; }{{ end }} sub vcl_init { {{ range .Backends }} d.add_backend({{ .ID }}); {{ end }} }`
+		pick = ` set req.backend_hint = d.backend(); `
+	)
+	for text, want := range map[string]bool{
+		pods:                                 false,
+		`backend first none;` + pods:         true,
+		pods + `backend default none;`:       true,
+		pods + `sub vcl_recv {` + pick + `}`: true,
+		pods + `sub vcl_recv { if (req.url) {` + pick + `} }`:                                 false,
+		pods + `sub vcl_recv { if (req.url) { return (pass); }` + pick + `}`:                  false,
+		pods + `sub vcl_recv { if (req.url) { return (synth(200)); }` + pick + `}`:            true,
+		pods + `sub pick {` + pick + `} sub vcl_recv { call pick; return (pass); }`:           true,
+		pods + `sub out { return (pipe); } sub vcl_recv { call out;` + pick + `}`:             false,
+		pods + `sub vcl_recv {` + pick + `if (req.url) { set req.backend_hint = default; } }`: false,
+	} {
+		view := newView()
+		if got := mustRender(t, fromTemplate(text), view).Switchable()[view.Backends[0].Endpoint]; got != want {
+			t.Errorf("the first pod can be marked: %t in %s", got, text)
 		}
 	}
 }

@@ -68,6 +68,12 @@ type place struct {
 	end  int
 }
 
+// span is a stretch of a file.
+type span struct {
+	file       *file
+	start, end int
+}
+
 // declaration is a backend block.
 type declaration struct {
 	name, host, port string
@@ -90,23 +96,34 @@ type outline struct {
 	libraries []string
 	// unclosed is true if a block has no end.
 	unclosed bool
+	// defaultBackend serves the requests for which the VCL picks none.
+	defaultBackend string
+	// included lists the files that the entrypoint reaches.
+	included []*file
+	// steps holds those of each subroutine, in the order in which they run.
+	steps map[string][]step
+	// fileReads holds the argument of each std.fileread and std.blobread.
+	fileReads []span
 }
 
 // scanner outlines the files that an entrypoint reaches, in the order in which varnishd reads them.
 type scanner struct {
 	outline
-	files   map[string]*file
-	visited map[*file]bool
+	files map[string]*file
 	// last holds the tokens before the current one, the nearest first.
 	last      [3]token
 	depth     int
 	inBackend bool
+	// sub is the subroutine that was opened last.
+	sub string
+	// parentheses holds, for each open one, where a file's name starts in it, or else 0.
+	parentheses []int
 }
 
 func scan(files map[string]*file, entrypoint string) outline {
 	s := &scanner{
-		outline: outline{symbols: map[string]int{}, passed: map[string]bool{}, chosen: map[string]bool{}},
-		files:   files, visited: map[*file]bool{},
+		outline: outline{symbols: map[string]int{}, passed: map[string]bool{}, chosen: map[string]bool{}, steps: map[string][]step{}},
+		files:   files,
 	}
 	s.include(entrypoint)
 	s.unclosed = s.depth > 0
@@ -119,12 +136,14 @@ func (s *scanner) include(pattern string) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.files)) {
 		f := s.files[name]
-		if match, _ := path.Match(pattern, name); match && !s.visited[f] {
-			s.visited[f] = true
+		if match, _ := path.Match(pattern, name); match && !slices.Contains(s.included, f) {
+			s.included = append(s.included, f)
 			tokenize(f.text, func(t token) {
 				before := s.last
 				s.last = [3]token{t, before[0], before[1]}
 				s.visit(f, t, before)
+				s.visitStep(t, before)
+				s.visitParenthesis(f, t, before)
 			})
 		}
 	}
@@ -164,9 +183,44 @@ func (s *scanner) visit(f *file, t token, before [3]token) {
 		s.probes = true
 	case before[0].is("new"), s.depth == 0 && slices.ContainsFunc([]string{"backend", "sub", "acl", "probe", "import"}, before[0].is):
 		s.symbols[t.text]++
+		if before[0].is("backend") && (s.defaultBackend == "" || t.text == "default") {
+			s.defaultBackend = t.text
+		}
 	case before[0].is("("):
 		s.passed[t.text] = true
 	case before[0].is("="):
 		s.chosen[t.text] = true
+	}
+}
+
+func (s *scanner) visitStep(t token, before [3]token) {
+	next := step{conditional: s.depth > 1}
+	switch {
+	case s.depth == 0 && before[0].is("sub"):
+		s.sub = t.text
+		return
+	case before[0].is("set") && t.is("req.backend_hint"):
+		next.setsBackend = true
+	case before[0].is("call"):
+		next.calls = t.text
+	case before[1].is("return") && before[0].is("(") && !t.is("synth") && !t.is("fail") && !t.is("purge"), before[0].is("return") && t.is(";"):
+		next.leaves = true
+	default:
+		return
+	}
+	s.steps[s.sub] = append(s.steps[s.sub], next)
+}
+
+func (s *scanner) visitParenthesis(f *file, t token, before [3]token) {
+	switch last := len(s.parentheses) - 1; {
+	case t.is("(") && (strings.HasSuffix(before[0].text, ".fileread") || strings.HasSuffix(before[0].text, ".blobread")):
+		s.parentheses = append(s.parentheses, t.end)
+	case t.is("("):
+		s.parentheses = append(s.parentheses, 0)
+	case t.is(")") && last >= 0:
+		if start := s.parentheses[last]; 0 < start && start < t.end {
+			s.fileReads = append(s.fileReads, span{f, start, t.end - 1})
+		}
+		s.parentheses = s.parentheses[:last]
 	}
 }

@@ -38,7 +38,7 @@ backend {{ .PodName }} {
 }
 {{ end }}
 sub vcl_init {
-  std.log("found {{ len .Backends }}");
+  std.log("{{ if .Backends }}found{{ else }}found no{{ end }} backends");
   new pods = directors.random();
   {{- range .Backends }}
   pods.add_backend({{ .PodName }}, {{ .Weight }});

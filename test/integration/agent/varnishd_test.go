@@ -67,10 +67,10 @@ func TestLongConnectionsThatKeepOldVCLsDoNoHarm(t *testing.T) {
 			v.awaitReady()
 
 			// Labels, which need no compile, fill the listing until five more VCLs overflow it.
-			cli, kept := v.dial(), 2
+			cli := v.dial()
 			v.admin("vcl.inline", "theirs", "vcl 4.1; backend b none;")
-			for ; len(Must(cli.Do(t.Context(), "vcl.list"))(t)) < 8<<10-200; kept++ {
-				Must(cli.Do(t.Context(), "vcl.label", fmt.Sprint("label", kept), "theirs"))(t)
+			for i := 0; len(Must(cli.Do(t.Context(), "vcl.list"))(t)) < 8<<10-200; i++ {
+				Must(cli.Do(t.Context(), "vcl.label", fmt.Sprint("label", i), "theirs"))(t)
 			}
 			const edits = 5
 			var pipes []func()
@@ -81,7 +81,7 @@ func TestLongConnectionsThatKeepOldVCLsDoNoHarm(t *testing.T) {
 			v.AwaitSync()
 			Equal(t, "compiles", v.compiles(), 1+edits)
 			Must(Get(v.readyz(), http.StatusOK))(t)
-			v.awaitMetric("varnish_main_n_vcl_avail", float64(kept))
+			v.awaitMetric("varnish_main_n_vcl_avail", 2) // the active one, and theirs
 			v.awaitServing(pods...)
 			for _, use := range pipes {
 				use()
