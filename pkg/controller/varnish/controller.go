@@ -55,7 +55,7 @@ type varnishController struct {
 	queue  controller.Queue
 
 	clusters *controller.Cache[*v1alpha1.VarnishCluster]
-	// allServices holds the selector of every Service, ours or not.
+	// allServices holds the selector of every Service that might reach Varnish pods by accident.
 	allServices *controller.Cache[*corev1.Service]
 	backends    *backendWatches
 	monitors    serviceMonitors
@@ -75,7 +75,7 @@ type varnishController struct {
 
 // startInformers returns the caches that a sync needs. Of the children, only labelled ones are cached.
 func (c *varnishController) startInformers(ctx context.Context) []controller.Informer {
-	zonewise, labelled, all := c.ZonewiseInformers(), c.KubeInformers(childSelector.String()), c.KubeInformers("")
+	zonewise, labelled, all := c.ZonewiseInformers(), c.KubeInformers(childSelector.String()), c.KubeInformers(notOurCacheServices)
 
 	clusters := zonewise.Varnish().V1alpha1().VarnishClusters()
 	c.clusters = controller.NewCache(clusters.Informer(), clusters.Lister().VarnishClusters, controller.CacheOptions[*v1alpha1.VarnishCluster]{

@@ -58,6 +58,9 @@ func selects(selector, podLabels map[string]string) bool {
 	return len(selector) > 0 && labels.SelectorFromValidatedSet(selector).Matches(labels.Set(podLabels))
 }
 
+// notOurCacheServices spares the watch of all Services those that are meant to reach Varnish pods.
+const notOurCacheServices = v1alpha1.LabelComponent + " notin (" + string(cacheService+","+headlessService+","+purgeService) + ")"
+
 // watchAllServices keeps the selector of each Service that does not ask for Varnish pods by name.
 func (c *varnishController) watchAllServices(ctx context.Context, services coreinformers.ServiceInformer) {
 	c.allServices = controller.NewCache(services.Informer(), services.Lister().Services, controller.CacheOptions[*corev1.Service]{
