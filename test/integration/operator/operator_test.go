@@ -72,7 +72,7 @@ func TestLoopsFollowTheirCRDs(t *testing.T) {
 	const crd = "manifests/crds/caching.ibm.com_varnishclusters.yaml"
 	f.Kubectl("apply", "-f", crd)
 	r.AwaitReady("varnish: running", "vpa: waiting for its CRD")
-	if n := strings.Count(r.Output(), `"Loop waits until its CRD is installed" loop="vpa"`); n != 1 {
+	if n := strings.Count(r.Output(), `"Loop is waiting for its CRD" loop="vpa"`); n != 1 {
 		t.Errorf("the missing CRD was reported %d times:\n%s", n, r.Output())
 	}
 	f.Kubectl("delete", "-f", crd)
@@ -99,7 +99,7 @@ func TestStandbyTakesOver(t *testing.T) {
 	second.AwaitReady(waiting)
 	second.AwaitPage(second.MetricsURL, http.StatusOK, `zonewise_loop_running{loop="varnish"} 0`)
 
-	// Another set of loops has a lease of its own.
+	// Another loop has a Lease of its own.
 	f.StartReplica("--controllers=vpa").AwaitReady("vpa: running")
 
 	framework.Check(t, first.Cmd.Process.Signal(syscall.SIGTERM))

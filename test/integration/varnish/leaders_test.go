@@ -24,7 +24,7 @@ func leadersRestartEachPodOnce(r *rig) {
 
 	framework.Check(r, leader.Cmd.Process.Signal(syscall.SIGCONT))
 	framework.Eventually(r, func() error { return framework.Contains(leader.Output(), "zonewise: lost the leader lease") })
-	if restarts := strings.Count(leader.Output()+standby.Output(), "Deleted an outdated pod"); restarts != 3 || r.podUIDs() != pods {
+	if restarts := strings.Count(leader.Output()+standby.Output(), `"Deleted child" loop="varnish"`); restarts != 3 || r.podUIDs() != pods {
 		r.Errorf("three pods were restarted %d times:\n%s\n%s", restarts, leader.Output(), standby.Output())
 	}
 }
