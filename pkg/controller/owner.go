@@ -16,18 +16,23 @@ import (
 // unlike the UID and the status, and so tells a restored cluster from a new one.
 const InventoryAnnotation = "zonewise.io/inventory"
 
-type inventory struct {
-	Name   string    `json:"name"`
-	UID    types.UID `json:"uid"`
-	Claims []string  `json:"claims,omitempty"`
+// Inventory is what a cluster has had, and so must never get afresh.
+type Inventory struct {
+	Name string    `json:"name"`
+	UID  types.UID `json:"uid"`
+	// Claims hold the cluster's data.
+	Claims []string `json:"claims,omitempty"`
+	// DefaultVCL names the cluster's ConfigMap while that holds the default VCL, and so needs no backup.
+	DefaultVCL string `json:"defaultVCL,omitempty"`
 }
 
-// Restored reports whether obj is a copy of an earlier object of its name, whose other objects
-// may still be on their way. It returns the claims that held that one's data.
-func Restored(obj metav1.Object) (claims []string, restored bool) {
-	var recorded inventory
-	err := json.Unmarshal([]byte(obj.GetAnnotations()[InventoryAnnotation]), &recorded)
-	return recorded.Claims, err == nil && recorded.Name == obj.GetName() && recorded.UID != obj.GetUID()
+// InventoryOf returns what is recorded on obj, which is zero for a new one. It also reports whether
+// obj is a copy of an earlier object of its name, whose other objects may still be on their way.
+func InventoryOf(obj metav1.Object) (recorded Inventory, restored bool) {
+	if json.Unmarshal([]byte(obj.GetAnnotations()[InventoryAnnotation]), &recorded) != nil || recorded.Name != obj.GetName() {
+		return Inventory{}, false
+	}
+	return recorded, recorded.UID != obj.GetUID()
 }
 
 // NotOwnedError says that a child's name is taken by someone else's object.
@@ -96,8 +101,9 @@ func (o *Owner[T]) PatchMetadata(ctx context.Context, mutate func(*metav1.Object
 }
 
 // RecordInventory sets the InventoryAnnotation, which ends a restore.
-func (o *Owner[T]) RecordInventory(ctx context.Context, claims []string) error {
-	value := encode(inventory{Name: o.Object.GetName(), UID: o.UID(), Claims: claims})
+func (o *Owner[T]) RecordInventory(ctx context.Context, inventory Inventory) error {
+	inventory.Name, inventory.UID = o.Object.GetName(), o.UID()
+	value := encode(inventory)
 	return o.PatchMetadata(ctx, func(meta *metav1.ObjectMeta) { metav1.SetMetaDataAnnotation(meta, InventoryAnnotation, string(value)) })
 }
 

@@ -73,7 +73,7 @@ func refresh[T controller.Object](ctx context.Context, cluster *v1alpha1.Couchba
 // awaitRestore keeps a restored cluster from making empty claims or new credentials, which would
 // take the names of those that are on their way.
 func (s *syncContext) awaitRestore(ctx context.Context) error {
-	claims, restored := controller.Restored(s.Cluster)
+	inventory, restored := controller.InventoryOf(s.Cluster)
 	if !restored {
 		return nil
 	}
@@ -83,7 +83,7 @@ func (s *syncContext) awaitRestore(ctx context.Context) error {
 	} else if secret == nil {
 		missing = append(missing, "Secret "+s.Cluster.AdminSecret())
 	}
-	for _, name := range claims {
+	for _, name := range inventory.Claims {
 		if s.Claims[name] == nil {
 			missing = append(missing, "claim "+name)
 		}

@@ -92,7 +92,7 @@ func (s *syncContext) act(ctx context.Context, steps []membership.Step) controll
 		}
 	}
 	if s.Cluster.Status.ClusterID != "" {
-		errs.Record(s.owner.RecordInventory(ctx, claimsWithData(s.Cluster)))
+		errs.Record(s.owner.RecordInventory(ctx, controller.Inventory{Claims: claimsWithData(s.Cluster)}))
 	}
 	return errs
 }

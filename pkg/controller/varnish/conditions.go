@@ -20,6 +20,8 @@ const (
 	reasonNameClash         = "NameClash"
 	reasonClaimsChanged     = "ClaimTemplatesChanged"
 	reasonVCLError          = "VCLError"
+	reasonConfigMapMissing  = "ConfigMapMissing"
+	reasonBackupOutdated    = "VCLBackupOutdated"
 	reasonVCLLoading        = "VCLLoading"
 	reasonPortUnknown       = "BackendPortUnknown"
 	reasonNoBackends        = "NoBackends"
@@ -57,8 +59,11 @@ func ready(s *snapshot, status *v1alpha1.VarnishClusterStatus, reconciled, vcl, 
 	return cause
 }
 
-func vclCurrent(s *snapshot, status *v1alpha1.VarnishClusterStatus) metav1.Condition {
+func vclCurrent(s *snapshot, p *plan, status *v1alpha1.VarnishClusterStatus) metav1.Condition {
 	const is, count = v1alpha1.ConditionVCLCurrent, "%d of %d pods serve the current VCL"
+	if p.missingVCL.Reason != "" {
+		return p.missingVCL.Condition(is, metav1.ConditionFalse)
+	}
 	if pod, problem := firstReport(s.pods, v1alpha1.AnnotationVCLError); pod != nil {
 		return outcome.New(reasonVCLError, "pod %s: %s", pod.Name, problem).Condition(is, metav1.ConditionFalse)
 	}

@@ -9,7 +9,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/zonewise/zonewise/internal/varnish/vcl"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/controller"
 )
@@ -31,15 +30,19 @@ func (p *plan) planConfigMaps(s *snapshot) {
 	}
 
 	switch live := s.configMap; {
-	case live == nil && p.restoring:
 	case live == nil:
-		fresh := &corev1.ConfigMap{Data: vcl.Defaults(vc.Spec.VCL.EntrypointFileName)}
-		fresh.Namespace, fresh.Name = vc.Namespace, vc.Spec.VCL.ConfigMapName
-		write(nil, adopted(fresh, vc), "it was missing")
-	case hasForeignController(live) || componentOf(live) == grafanaDashboard:
+		var replacement *corev1.ConfigMap
+		if replacement, p.missingVCL = p.replacementVCL(s); replacement == nil {
+			p.problems.Record(p.missingVCL)
+			return
+		}
+		replacement.Namespace, replacement.Name = vc.Namespace, vc.Spec.VCL.ConfigMapName
+		write(nil, adopted(replacement, vc), "it was missing")
+	case hasForeignController(live) || componentOf(live) == grafanaDashboard || componentOf(live) == vclBackup:
 		p.problems.Record(&controller.NotOwnedError{Kind: "ConfigMap", Name: cache.MetaObjectToName(live)})
 	default:
 		write(live, adopted(live, vc), "the cluster uses it")
+		p.planBackup(s)
 	}
 }
 

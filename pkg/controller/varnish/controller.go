@@ -6,6 +6,7 @@ package varnish
 
 import (
 	"context"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	appsv1 "k8s.io/api/apps/v1"
@@ -38,7 +39,7 @@ func Loop(options *Options) loop.Loop {
 			if err != nil {
 				return err
 			}
-			c := &varnishController{Env: env, images: images}
+			c := &varnishController{Env: env, images: images, restoreDelay: options.RestoreDelay}
 			runner := controller.NewRunner(controller.Config{Name: Name, Workers: workers, NamespaceReserve: workers})
 			c.queue = runner.NewQueue(Name, c.sync)
 			caches := c.startInformers(ctx)
@@ -59,6 +60,9 @@ type varnishController struct {
 	allServices *controller.Cache[*corev1.Service]
 	backends    *backendWatches
 	monitors    serviceMonitors
+
+	restoreDelay                time.Duration
+	deletedVCL, deletedClusters deletions
 
 	pods                children[*corev1.Pod]
 	statefulSets        children[*appsv1.StatefulSet]
@@ -107,6 +111,7 @@ func (c *varnishController) startInformers(ctx context.Context) []controller.Inf
 	c.roleBindings.Immutable = func(live, desired *rbacv1.RoleBinding) bool { return live.RoleRef != desired.RoleRef }
 	c.clusterRoleBindings.Immutable = func(live, desired *rbacv1.ClusterRoleBinding) bool { return live.RoleRef != desired.RoleRef }
 
+	c.watchDeletedVCL(ctx)
 	c.backends = newBackendWatches(ctx, c.Kube, c.queue)
 	go c.Discovery.Follow(ctx, serviceMonitorResource, c.followServiceMonitors)
 	zonewise.StartWithContext(ctx)

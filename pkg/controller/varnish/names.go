@@ -20,6 +20,7 @@ const (
 	headlessService    component = "headless-service"
 	purgeService       component = "purge-service"
 	vclConfigMap       component = "vcl-file-configmap"
+	vclBackup          component = "vcl-backup"
 	adminSecret        component = "secret"
 	purgeSecret        component = "purge-secret"
 	disruptionBudget   component = "poddisruptionbudget"
@@ -41,6 +42,7 @@ var namePatterns = map[component]string{
 	noCacheService:     "{name}-no-cache",
 	headlessService:    "{name}-headless-service",
 	purgeService:       "{name}-purge",
+	vclBackup:          "{name}-varnish-vcl-backup",
 	purgeSecret:        "{name}-varnish-purge",
 	disruptionBudget:   "{name}-varnish-pdb",
 	serviceAccount:     "{name}-varnish-serviceaccount",
@@ -81,19 +83,26 @@ func (c component) selector(vc *v1alpha1.VarnishCluster) map[string]string {
 
 // meta returns the metadata of a child in the cluster's namespace.
 func (c component) meta(vc *v1alpha1.VarnishCluster) metav1.ObjectMeta {
-	return c.metaIn(vc, vc.Namespace)
+	return metav1.ObjectMeta{
+		Name: c.name(vc), Namespace: vc.Namespace, Labels: merged(inheritedLabels(vc, true), c.selector(vc)),
+		OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(vc, v1alpha1.VarnishClusterKind)},
+	}
+}
+
+// ownerlessMeta returns the metadata of a child that we delete in place of the garbage collector.
+func (c component) ownerlessMeta(vc *v1alpha1.VarnishCluster, namespace string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{
+		Name: c.name(vc), Namespace: namespace, Labels: merged(inheritedLabels(vc, false), c.selector(vc)),
+		Annotations: merged(argoCDIgnores, map[string]string{annotationOwnerName: vc.Name, annotationOwnerNamespace: vc.Namespace}),
+	}
 }
 
 // metaIn returns the metadata of a child in any namespace, or in none.
 func (c component) metaIn(vc *v1alpha1.VarnishCluster, namespace string) metav1.ObjectMeta {
-	beside := namespace == vc.Namespace
-	meta := metav1.ObjectMeta{Name: c.name(vc), Namespace: namespace, Labels: merged(inheritedLabels(vc, beside), c.selector(vc))}
-	if beside {
-		meta.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(vc, v1alpha1.VarnishClusterKind)}
-	} else {
-		meta.Annotations = merged(argoCDIgnores, map[string]string{annotationOwnerName: vc.Name, annotationOwnerNamespace: vc.Namespace})
+	if namespace == vc.Namespace {
+		return c.meta(vc)
 	}
-	return meta
+	return c.ownerlessMeta(vc, namespace)
 }
 
 // labelledOwner names the cluster that an object's label, and annotation if any, point to.

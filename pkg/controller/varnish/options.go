@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
@@ -17,10 +18,14 @@ const localAgentImage = "zonewise:dev"
 type Options struct {
 	VarnishImage string
 	AgentImage   string
+	// RestoreDelay is how long a deleted VCL ConfigMap or cluster may take to be created again.
+	RestoreDelay time.Duration
 }
 
 // NewOptions returns the defaults.
-func NewOptions() *Options { return &Options{VarnishImage: "varnish:8.0.2"} }
+func NewOptions() *Options {
+	return &Options{VarnishImage: "varnish:8.0.2", RestoreDelay: 10 * time.Second}
+}
 
 // AddFlags registers the options.
 func (o *Options) AddFlags(flags *flag.FlagSet) {

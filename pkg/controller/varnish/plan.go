@@ -13,12 +13,8 @@ import (
 	"github.com/zonewise/zonewise/pkg/controller"
 )
 
-const (
-	// uncachedInterval is how often a cluster is synced while it uses an object that we do not cache.
-	uncachedInterval = 30 * time.Second
-	// secretRestoreTimeout is how long a restored cluster waits for its Secrets, which many backups leave out.
-	secretRestoreTimeout = time.Minute
-)
+// uncachedInterval is how often a cluster is synced while it uses an object that we do not cache.
+const uncachedInterval = 30 * time.Second
 
 // plan is what a cluster's objects should be. What is not wanted is nil.
 type plan struct {
@@ -34,6 +30,12 @@ type plan struct {
 	inherited map[string]string
 	rollout   rolloutStep
 
+	// backup and inventory record the VCL. While inventory is nil, both stay as they are.
+	backup    *corev1.ConfigMap
+	inventory *controller.Inventory
+	// missingVCL says why the ConfigMap stays missing, if it does, and syncAt when that may end.
+	missingVCL outcome.Outcome
+	syncAt     time.Time
 	// restoring is set while a backup may still bring what we would otherwise make afresh.
 	restoring bool
 	// problems say what the plan leaves undone, and why.
@@ -51,34 +53,18 @@ func decide(s *snapshot) *plan {
 		monitor:   newServiceMonitor(s.vc),
 		inherited: inheritedByPods(s),
 	}
-	p.restoring = !p.problems.Record(awaitedRestore(s))
 	p.planConfigMaps(s)
+	p.restoring = s.restored && p.missingVCL.Reason != "" || !p.problems.Record(awaitedSecret(s))
 	p.planSecrets(s)
 	p.planStatefulSet(s)
 	return p
 }
 
-// awaitedRestore names an object that must not be made afresh: a restore skips what exists.
-func awaitedRestore(s *snapshot) error {
-	if _, restored := controller.Restored(s.vc); !restored {
-		return nil
-	}
-	if s.configMap == nil {
-		return outcome.New(controller.ReasonWaitingForRestore,
-			"this is a copy of an earlier cluster: restore its ConfigMap %s, or remove the annotation %s to get the default VCL",
-			s.vc.Spec.VCL.ConfigMapName, controller.InventoryAnnotation)
-	}
-	deadline := s.vc.CreationTimestamp.Add(secretRestoreTimeout)
-	if i := slices.IndexFunc(s.secrets, func(use secretUse) bool { return use.live == nil }); i >= 0 && s.now.Before(deadline) {
-		return outcome.New(controller.ReasonWaitingForRestore, "this is a copy of an earlier cluster: unless its Secret %s is restored by %s, it gets a new one",
-			s.secrets[i].meta.Name, deadline.UTC().Format(time.RFC3339))
-	}
-	return nil
-}
-
 // wanted is the cluster's wantedFunc.
 func (p *plan) wanted(part component, namespace string) bool {
 	switch part {
+	case vclBackup:
+		return p.backup != nil || p.inventory == nil
 	case disruptionBudget:
 		return p.budget != nil
 	case purgeService, purgeSecret:

@@ -3,6 +3,7 @@ package varnish
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -11,6 +12,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
+	"github.com/zonewise/zonewise/pkg/controller"
 )
 
 // snapshot is all that one decision rests on. What does not exist is nil.
@@ -30,8 +32,15 @@ type snapshot struct {
 	configMap *corev1.ConfigMap
 	// ownConfigMaps are all that name the cluster as an owner.
 	ownConfigMaps []*corev1.ConfigMap
-	secrets       []secretUse
-	keptRoles     keptRoles
+	// backup is ours of the VCL. If configMap is missing, deleted may be its last state, and
+	// restoreAt is when its author has had the time to create it again.
+	backup, deleted *corev1.ConfigMap
+	restoreAt       time.Time
+	inventory       controller.Inventory
+	restored        bool
+
+	secrets   []secretUse
+	keptRoles keptRoles
 	// services are those in the namespace that might select a pod by its inherited labels.
 	services []*corev1.Service
 	// backendPort is a guess if portProblem is set.
@@ -65,6 +74,7 @@ func (c *varnishController) readSnapshot(ctx context.Context, owner *clusterOwne
 	if s.configMap, err = c.configMaps.Find(ctx, vc.Namespace, vc.Spec.VCL.ConfigMapName); err != nil {
 		return nil, err
 	}
+	c.readPastVCL(owner, s)
 	for i := range s.secrets {
 		use := &s.secrets[i]
 		if use.live, err = c.secrets.Find(ctx, vc.Namespace, use.meta.Name); err != nil {
@@ -81,4 +91,19 @@ func (c *varnishController) readSnapshot(ctx context.Context, owner *clusterOwne
 		}
 	}
 	return s, nil
+}
+
+func (c *varnishController) readPastVCL(owner *clusterOwner, s *snapshot) {
+	key := cache.MetaObjectToName(s.vc)
+	s.inventory, s.restored = controller.InventoryOf(s.vc)
+	if s.configMap != nil {
+		c.deletedVCL.forgetBefore(key, s.configMap)
+		return
+	}
+	deletion := c.deletedVCL.notice(key)
+	// The file that replaces a cluster may hold its ConfigMap further down.
+	s.deleted, s.restoreAt = deletion.configMap, slices.MaxFunc([]time.Time{deletion.noticed, s.vc.CreationTimestamp.Time}, time.Time.Compare).Add(c.restoreDelay)
+	if backup, exists := c.configMaps.Cache.Get(key.Namespace, vclBackup.name(s.vc)); exists && c.configMaps.Owns(owner, backup, new(vclBackup.ownerlessMeta(s.vc, key.Namespace))) {
+		s.backup = backup
+	}
 }

@@ -58,6 +58,7 @@ func statusOf(s *snapshot, p *plan, r *result) v1alpha1.VarnishClusterStatus {
 	if status.Replicas = int32(len(s.pods)); s.statefulSet != nil {
 		status.Replicas = s.statefulSet.Status.Replicas
 	}
+	status.VCL.ConfigMapVersion, status.VCL.Version = vc.Status.VCL.ConfigMapVersion, vc.Status.VCL.Version
 	if r.configMap != nil {
 		status.VCL.ConfigMapVersion, status.VCL.Version = r.configMap.ResourceVersion, r.configMap.Annotations[v1alpha1.AnnotationVCLVersion]
 	}
@@ -85,7 +86,7 @@ func statusOf(s *snapshot, p *plan, r *result) v1alpha1.VarnishClusterStatus {
 	set := func(conditions ...metav1.Condition) {
 		controller.SetConditions(&status.Conditions, vc.Generation, conditions...)
 	}
-	reconciled, vcl, found := conditionOf(v1alpha1.ConditionReconciled, r.errs.Err()), vclCurrent(s, &status), backendsFound(s, &status)
+	reconciled, vcl, found := conditionOf(v1alpha1.ConditionReconciled, r.errs.Err()), vclCurrent(s, p, &status), backendsFound(s, &status)
 	set(ready(s, &status, reconciled, vcl, found), reconciled, vcl, found, podsUpdated(s, p, r))
 	if err := r.monitoringErrs.Err(); p.dashboard == nil && p.monitor == nil {
 		meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionMonitored)

@@ -30,11 +30,15 @@ func (c *varnishController) sync(ctx context.Context, key cache.ObjectName) erro
 	owner := &clusterOwner{Object: vc, Cache: c.clusters, Client: c.Zonewise.VarnishV1alpha1().VarnishClusters(key.Namespace)}
 	if !exists || vc.DeletionTimestamp != nil {
 		c.backends.forget(key)
-		if err := c.prune(ctx, key, "", func(component, string) bool { return false }); err != nil || !exists {
+		if err := c.prune(ctx, key, "", func(part component, _ string) bool { return part == vclBackup }); err != nil {
 			return err
+		}
+		if !exists {
+			return c.dropBackup(ctx, key)
 		}
 		return owner.PatchMetadata(ctx, removeIBMFinalizers)
 	}
+	c.deletedClusters.forget(key)
 	if err := controller.InvalidField(vc); err != nil {
 		return c.writeStatus(ctx, owner, unreconciledStatus(vc, err)) // only an edit can help, and that brings a sync
 	}
@@ -48,8 +52,10 @@ func (c *varnishController) sync(ctx context.Context, key cache.ObjectName) erro
 	if p.usesUncached {
 		c.queue.AddAfter(key, uncachedInterval)
 	}
-	if !p.rollout.notBefore.IsZero() {
-		c.queue.AddAfter(key, time.Until(p.rollout.notBefore))
+	for _, deadline := range []time.Time{p.syncAt, p.rollout.notBefore} {
+		if !deadline.IsZero() {
+			c.queue.AddAfter(key, time.Until(deadline))
+		}
 	}
 
 	err = r.errs.Err()
@@ -67,6 +73,9 @@ func (c *varnishController) sync(ctx context.Context, key cache.ObjectName) erro
 // apply goes on past failures, so that one holds up only what really needs it.
 func (c *varnishController) apply(ctx context.Context, owner *clusterOwner, s *snapshot, p *plan) *result {
 	r := &result{configMap: s.configMap, errs: p.problems}
+	if p.backup != nil {
+		r.errs.Record(errorOf(c.configMaps.Apply(ctx, owner, p.backup)))
+	}
 	r.errs.Record(c.prune(ctx, cache.MetaObjectToName(s.vc), s.vc.UID, p.wanted))
 	for _, change := range p.configMaps {
 		if written, err := c.configMaps.write(ctx, owner, change); r.errs.Record(err) && written.Name == s.vc.Spec.VCL.ConfigMapName {
@@ -94,8 +103,8 @@ func (c *varnishController) apply(ctx context.Context, owner *clusterOwner, s *s
 		}
 	}
 	// Left to a later sync than the first, this waits behind other new clusters' children.
-	if !p.restoring && s.configMap != nil && s.statefulSet != nil {
-		r.errs.Record(owner.RecordInventory(ctx, nil))
+	if !p.restoring && p.inventory != nil && s.statefulSet != nil {
+		r.errs.Record(owner.RecordInventory(ctx, *p.inventory))
 	}
 
 	if p.dashboard != nil {

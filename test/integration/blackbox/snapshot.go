@@ -3,6 +3,7 @@ package blackbox
 import (
 	"maps"
 	"slices"
+	"strings"
 )
 
 // Snapshot holds one field of every object of some kinds, to show later that none has changed.
@@ -28,15 +29,16 @@ func (n Tenant) Snapshot(path string, kinds ...string) Snapshot {
 	return s
 }
 
-// ExpectUnchanged fails the test if an object of the snapshots is gone or differs, or one was added.
+// ExpectUnchanged fails the test if an object of the snapshots is gone or differs, or one was added
+// other than the backup of a VCL.
 func (n Tenant) ExpectUnchanged(snapshots ...Snapshot) {
 	n.Helper()
 	for _, s := range snapshots {
 		missing := maps.Clone(s.values)
 		for _, obj := range n.List(s.kinds...) {
-			if before, existed := s.values[Ref(obj)]; !existed {
+			if before, existed := s.values[Ref(obj)]; !existed && !strings.HasSuffix(obj.GetName(), "-vcl-backup") {
 				n.Errorf("%s was added", Ref(obj))
-			} else if after := Field(obj, s.path); after != before {
+			} else if after := Field(obj, s.path); existed && after != before {
 				n.Errorf("%s: %s changed from %.500s to %.500s", Ref(obj), s.path, before, after)
 			}
 			delete(missing, Ref(obj))

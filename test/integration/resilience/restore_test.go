@@ -1,6 +1,7 @@
 package resilience
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/zonewise/zonewise/pkg/controller"
 	"github.com/zonewise/zonewise/test/framework"
 	"github.com/zonewise/zonewise/test/integration/blackbox"
 )
@@ -54,6 +56,13 @@ func (r restorable) create(n blackbox.Tenant) original {
 	if r.ref == web {
 		n.Patch("ConfigMap/web-vcl", "data: {ours.vcl: '# written by the user'}")
 		n.Await("VerticalPodAutoscaler/web-varnish-statefulset")
+		n.Await("ConfigMap/web-varnish-vcl-backup")
+		n.Await(web, func(vc *blackbox.Object) error {
+			if inventory, _ := controller.InventoryOf(vc); inventory.DefaultVCL != "" {
+				return errors.New("its inventory has not heard of the edit")
+			}
+			return nil
+		})
 	}
 	o := original{restorable: r, cluster: n.Await(r.ref, blackbox.Ready, blackbox.HasInventory)}
 	o.data = []blackbox.Snapshot{n.Snapshot("data", "Secret"), n.Snapshot(r.dataPath, r.dataKind)}
@@ -154,6 +163,27 @@ func awaitWaitingForRestore(n blackbox.Tenant, r restorable) {
 		if obj.GetName() != "kube-root-ca.crt" {
 			n.Errorf("the operator made a stand-in for %s", blackbox.Ref(obj))
 		}
+	}
+}
+
+func TestReplacedVarnishClusterKeepsItsVCL(t *testing.T) {
+	t.Parallel()
+	for _, from := range []string{"its manifest", "an export"} {
+		t.Run(from, func(t *testing.T) {
+			n := parallelTenant(t)
+			o := restorables[0].create(n)
+			vcl, replacement := n.Snapshot("data", "ConfigMap"), o.cluster
+			if from == "its manifest" {
+				replacement = n.Parse(manifests[web], o.extras)
+			}
+			framework.Must(n.TryKubectl(string(framework.Must(replacement.MarshalJSON())(t)), "replace", "--force", "-f-"))(t)
+			n.Await("ConfigMap/web-vcl", blackbox.OwnedBy(n.Await(web, blackbox.Ready)))
+			n.ExpectUnchanged(vcl)
+
+			n.Delete(web, metav1.DeletePropagationBackground)
+			n.AwaitGone("ConfigMap/web-vcl")
+			n.AwaitGone("ConfigMap/web-varnish-vcl-backup")
+		})
 	}
 }
 

@@ -171,6 +171,7 @@ func TestSharedConfigMapGoesWithItsLastCluster(t *testing.T) {
 func TestFormerConfigMapIsGivenBack(t *testing.T) {
 	f := newFixture(t)
 	f.create(nil)
+	f.Kubectl("create", "configmap", "next")
 	f.patch(`{"spec":{"vcl":{"configMapName":"next"}}}`)
 	f.AwaitField("cm/vcl", "{.metadata.ownerReferences}{.metadata.labels}", "")
 	f.AwaitField("cm/next", "{.metadata.ownerReferences[*].name}", "web")

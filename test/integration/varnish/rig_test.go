@@ -14,13 +14,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/zonewise/zonewise/test/framework"
+	"github.com/zonewise/zonewise/test/framework/kubelet"
 )
 
 // TestFaults runs, one after the other on a second cluster, the tests that stop the operator or
 // break its calls. It is not parallel, so that every sync in this process is its operator's.
 func TestFaults(t *testing.T) {
 	own := framework.StartCluster(t, framework.Options{Controllers: true})
-	framework.Check(t, startNodes(t.Context(), own, nil))
+	framework.Check(t, startNodes(t.Context(), own, kubelet.Varnish(own, framework.Must(c.Binary("./cmd/varnish-agent"))(t))))
 
 	for _, test := range []struct {
 		name string
@@ -28,6 +29,8 @@ func TestFaults(t *testing.T) {
 	}{
 		{"takeover", takesOverFromIBM},
 		{"restart", restartWritesNothing},
+		{"vcl", usersVCLIsNeverReplaced},
+		{"default", defaultVCLComesBackWithoutABackup},
 		{"delay", delaySurvivesRestarts},
 		{"crash", crashesAfterEachWrite},
 		{"stale", staleCachesDoNoHarm},
