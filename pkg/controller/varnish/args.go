@@ -8,14 +8,11 @@ import (
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 )
 
-// processMemory is set aside for varnishd's threads, its log and the C compiler.
-const processMemory = 128 << 20
-
 // varnishArgs returns varnishd's arguments: ours, then the user's in their order.
-func varnishArgs(spec v1alpha1.Varnish) []string {
+func varnishArgs(spec v1alpha1.Varnish, l layout) []string {
 	var (
-		theirs          []string
-		listens, stores bool
+		theirs                           []string
+		listens, stores, boundsTransient bool
 	)
 	words := splitArgs(spec.Args)
 	for i := 0; i < len(words); i++ {
@@ -31,7 +28,8 @@ func varnishArgs(spec v1alpha1.Varnish) []string {
 			address, _, _ := strings.Cut(value, ",")
 			listens = listens || strings.HasSuffix(address, fmt.Sprint(":", v1alpha1.VarnishPort))
 		case "-s":
-			stores = stores || !strings.HasPrefix(value, "Transient=")
+			transient := strings.HasPrefix(value, "Transient=")
+			stores, boundsTransient = stores || !transient, boundsTransient || transient
 		}
 		theirs = append(theirs, flag)
 	}
@@ -41,15 +39,25 @@ func varnishArgs(spec v1alpha1.Varnish) []string {
 	if !listens {
 		ours = append(ours, "-a", fmt.Sprint(":", v1alpha1.VarnishPort))
 	}
-	if limit := spec.Resources.Limits.Memory().Value(); limit > 0 && !stores {
-		ours = append(ours, "-s", fmt.Sprintf("malloc,%dM", max(1, cacheSize(limit)>>20)))
+	limit := spec.Resources.Limits.Memory().Value()
+	shares := shareMemory(limit)
+	if l == firstLayout {
+		shares.cache = max((limit-128*mebibyte)/4*3, limit/4)
 	}
-	return slices.Concat(ours, theirs)
-}
-
-// cacheSize leaves a quarter for malloc's fragmentation and for transient objects.
-func cacheSize(memoryLimit int64) int64 {
-	return max((memoryLimit-processMemory)/4*3, memoryLimit/4)
+	if limit > 0 && !stores {
+		ours = append(ours, "-s", "malloc,"+inMebibytes(shares.cache))
+	}
+	if l == firstLayout {
+		return slices.Concat(ours, theirs)
+	}
+	if limit > 0 && !boundsTransient {
+		ours = append(ours, "-s", "Transient=malloc,"+inMebibytes(shares.transient))
+	}
+	if limit > 0 {
+		ours = append(ours, "-p", "vsl_space="+inMebibytes(shares.log))
+	}
+	// From Varnish 8, a stop waits up to a minute for idle threads to let go of their VCL.
+	return slices.Concat(ours, []string{"-p", "debug=+vclrel"}, theirs)
 }
 
 // splitArgs makes two words of a flag that was written together with its value, as in

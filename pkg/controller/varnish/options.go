@@ -11,8 +11,13 @@ import (
 	"k8s.io/client-go/kubernetes"
 )
 
-// localAgentImage is the name under which "make image" builds by default.
-const localAgentImage = "zonewise:dev"
+const (
+	// localAgentImage is the name under which "make image" builds by default.
+	localAgentImage = "zonewise:dev"
+
+	defaultVarnishImage = "varnish:9.0.3"
+	firstVarnishImage   = "varnish:8.0.2"
+)
 
 // Options are the loop's flags.
 type Options struct {
@@ -24,7 +29,7 @@ type Options struct {
 
 // NewOptions returns the defaults.
 func NewOptions() *Options {
-	return &Options{VarnishImage: "varnish:8.0.2", RestoreDelay: 10 * time.Second}
+	return &Options{VarnishImage: defaultVarnishImage, RestoreDelay: 10 * time.Second}
 }
 
 // AddFlags registers the options.

@@ -35,6 +35,9 @@ func (p *plan) planStatefulSet(s *snapshot) {
 		p.problems.Record(errClaimsChanged)
 		// The new template may mount a claim that the pods cannot get. Scaling goes on.
 		p.statefulSet.Spec.Template = live.Spec.Template
+		for key := range p.statefulSet.Annotations {
+			p.statefulSet.Annotations[key] = live.Annotations[key] // they describe the template
+		}
 	}
 	if s.vc.Spec.UpdateStrategy.Type == v1alpha1.DelayedRollingUpdate {
 		p.rollout = nextStep(s.vc, live, s.pods, s.now)
@@ -52,10 +55,7 @@ func newStatefulSet(s *snapshot, inherited labels.Set) *appsv1.StatefulSet {
 			PodManagementPolicy:  appsv1.ParallelPodManagement,
 			UpdateStrategy:       appsv1.StatefulSetUpdateStrategy{Type: appsv1.OnDeleteStatefulSetStrategyType},
 			VolumeClaimTemplates: claimTemplates(vc),
-			Template: corev1.PodTemplateSpec{
-				ObjectMeta: metav1.ObjectMeta{Annotations: vc.Spec.PodAnnotations},
-				Spec:       newPodSpec(s),
-			},
+			Template:             newTemplate(s),
 		},
 	}
 	if strategy := vc.Spec.UpdateStrategy; strategy.Type == v1alpha1.RollingUpdate {
@@ -75,6 +75,15 @@ func newStatefulSet(s *snapshot, inherited labels.Set) *appsv1.StatefulSet {
 	inherit(&template.ObjectMeta, inherited, s.podLabels)
 	template.Annotations = controller.MarkAnnotations(template.Annotations)
 	return set
+}
+
+// newTemplate has no labels yet.
+func newTemplate(s *snapshot) corev1.PodTemplateSpec {
+	template := corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Annotations: s.vc.Spec.PodAnnotations}, Spec: newPodSpec(s, firstLayout)}
+	if s.statefulSet == nil || s.statefulSet.Annotations[annotationTemplateHash] != digest.Of(template) {
+		template.Spec = newPodSpec(s, currentLayout)
+	}
+	return template
 }
 
 // mergeStatefulSet keeps the fields that cannot change, and the template annotations of others,

@@ -51,7 +51,7 @@ func statusOf(s *snapshot, p *plan, r *result) v1alpha1.VarnishClusterStatus {
 	status := v1alpha1.VarnishClusterStatus{
 		ObservedGeneration:  vc.Generation,
 		ZoneBalancing:       weights.Mode(vc.Spec.Backend.ZoneBalancing),
-		VarnishArgs:         formatArgs(varnishArgs(vc.Spec.Varnish)),
+		VarnishArgs:         formatArgs(p.statefulSet.Spec.Template.Spec.Containers[0].Args),
 		VarnishPodsSelector: labels.Set(s.podLabels).String(),
 		Conditions:          vc.Status.DeepCopy().Conditions,
 	}

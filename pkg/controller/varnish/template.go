@@ -43,10 +43,25 @@ var (
 	}
 )
 
+// layout is a version of the pod. An upgrade of the operator must restart nothing, so a
+// StatefulSet keeps its layout until its template changes anyway.
+type layout int
+
+const (
+	// firstLayout has firstVarnishImage as its default, its work directory on disk, and only its cache sized.
+	firstLayout layout = iota
+	currentLayout
+)
+
 // newPodSpec describes a Varnish pod. Any change to its result restarts the pods of clusters
 // that roll, so it holds nothing that the agent can learn by watching.
-func newPodSpec(s *snapshot) corev1.PodSpec {
-	vc, spec, images := s.vc, s.vc.Spec.Varnish, s.images
+func newPodSpec(s *snapshot, l layout) corev1.PodSpec {
+	vc, spec, images, workMedium := s.vc, s.vc.Spec.Varnish, s.images, corev1.StorageMediumMemory
+	if l == firstLayout {
+		if workMedium = corev1.StorageMediumDefault; images.varnish == defaultVarnishImage {
+			images.varnish = firstVarnishImage
+		}
+	}
 	pod := corev1.PodSpec{
 		ServiceAccountName: serviceAccount.name(vc),
 		// varnishstat checks that the varnishd whose counters it reads is alive.
@@ -64,8 +79,8 @@ func newPodSpec(s *snapshot) corev1.PodSpec {
 			VolumeMounts:    []corev1.VolumeMount{agentMount},
 			SecurityContext: lockedDown(),
 		}}, extraInitContainers(spec)...),
-		Containers:                []corev1.Container{newVarnishContainer(spec, images), newAgentContainer(vc, images)},
-		Volumes:                   append(newVolumes(vc), spec.ExtraVolumes...),
+		Containers:                []corev1.Container{newVarnishContainer(spec, images, l), newAgentContainer(vc, images)},
+		Volumes:                   append(newVolumes(vc, workMedium), spec.ExtraVolumes...),
 		NodeSelector:              vc.Spec.NodeSelector,
 		Affinity:                  vc.Spec.Affinity,
 		Tolerations:               vc.Spec.Tolerations,
@@ -91,9 +106,9 @@ func stockContainer(name string, spec v1alpha1.Varnish, images images) corev1.Co
 	}
 }
 
-func newVarnishContainer(spec v1alpha1.Varnish, images images) corev1.Container {
+func newVarnishContainer(spec v1alpha1.Varnish, images images, l layout) corev1.Container {
 	container := stockContainer(varnishContainer, spec, images)
-	container.Command, container.Args = []string{"varnishd"}, varnishArgs(spec)
+	container.Command, container.Args = []string{"varnishd"}, varnishArgs(spec, l)
 	container.Env = []corev1.EnvVar{{Name: "VARNISH_DEFAULT_N", Value: workDir}} // for varnishlog and its kin under kubectl exec
 	container.EnvFrom = spec.EnvFrom
 	container.Resources = spec.Resources
@@ -151,11 +166,12 @@ func extraInitContainers(spec v1alpha1.Varnish) []corev1.Container {
 	return containers
 }
 
-func newVolumes(vc *v1alpha1.VarnishCluster) []corev1.Volume {
+func newVolumes(vc *v1alpha1.VarnishCluster, workMedium corev1.StorageMedium) []corev1.Volume {
 	scratch := corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}
 	secretName, key := vc.AdminSecret()
 	return []corev1.Volume{
-		{Name: workMount.Name, VolumeSource: scratch},
+		// On a disk, writing the shared log back would stall varnishd's threads.
+		{Name: workMount.Name, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: workMedium}}},
 		{Name: vclMount.Name, VolumeSource: scratch},
 		{Name: agentMount.Name, VolumeSource: scratch},
 		{Name: secretMount.Name, VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{

@@ -3,6 +3,9 @@ package upgrade
 import (
 	"testing"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/zonewise/zonewise/test/framework"
 	"github.com/zonewise/zonewise/test/integration/blackbox"
 )
 
@@ -16,6 +19,7 @@ func TestUpgradeRestartsAndRecreatesNothing(t *testing.T) {
 
 	caches := map[string]string{
 		"plain": "{}",
+		"sized": "spec: {updateStrategy: {type: RollingUpdate}, varnish: {resources: {limits: {memory: 2Gi}}, args: [-p, default_ttl=60]}}",
 		"rolling": `{metadata: {labels: {app.kubernetes.io/instance: shop}},
 			spec: {updateStrategy: {type: RollingUpdate}, purge: {enabled: true}, podDisruptionBudget: {maxUnavailable: 1}}}`,
 		"delayed": "spec: {updateStrategy: {type: DelayedRollingUpdate, delayedRollingUpdate: {delaySeconds: 1}}}",
@@ -64,10 +68,34 @@ func TestUpgradeRestartsAndRecreatesNothing(t *testing.T) {
 	later := blackbox.NewTenant(t, c)
 	later.Create(blackbox.Deployment("search"))
 	later.Await(blackbox.ServedVPA("search"))
-	upgraded.Stop(t)
 
 	n.ExpectUnchanged(before...)
+	keepsItsLayoutUntilThePodChanges(n, "sized")
+	upgraded.Stop(t)
 	if more := site.Calls(rebalance) - rebalances; more > 0 || len(site.Violations()) > 0 {
 		t.Errorf("the upgrade caused %d rebalances and the violations %q", more, site.Violations())
 	}
+}
+
+func keepsItsLayoutUntilThePodChanges(n blackbox.Tenant, name string) {
+	cluster, set := "VarnishCluster/"+name, "StatefulSet/"+name+"-varnish"
+	template := blackbox.Field(n.Get(set), "spec.template")
+	framework.Check(n, framework.Contains(template, "varnish:8.0.2", "malloc,1440M"))
+	framework.Check(n, framework.Contains(blackbox.Field(n.Get(cluster), "status.varnishArgs"), "malloc,1440M -p default_ttl=60"))
+
+	n.Patch(set, "spec: {template: {spec: {hostname: edited}}}")
+	n.Await(set, blackbox.Has("spec.template", template))
+
+	// An edit that cannot be applied, and is undone, is no change either.
+	n.Patch(cluster, `spec: {varnish: {extraVolumeMounts: [{name: disk, mountPath: /disk}],
+		extraVolumeClaimTemplates: [{metadata: {name: disk}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}]}}`)
+	n.Await(cluster, blackbox.Condition("Reconciled", metav1.ConditionFalse, "ClaimTemplatesChanged", ""))
+	n.Patch(cluster, "spec: {varnish: {extraVolumeMounts: null, extraVolumeClaimTemplates: null}}")
+	n.Await(cluster, blackbox.Ready)
+	n.Await(set, blackbox.Has("spec.template", template))
+
+	n.Patch(cluster, "spec: {podAnnotations: {edited: 'yes'}}")
+	n.Await(set, func(obj *blackbox.Object) error {
+		return framework.Contains(blackbox.Field(obj, "spec.template"), "varnish:9.0.3", `"medium":"Memory"`, "Transient=malloc,272M")
+	})
 }
