@@ -1,6 +1,7 @@
 // Command toolbox is the backend and the client of the end-to-end tests, inside the cluster.
 //
-//	toolbox serve     answer on port 8080 with the pod's name
+//	toolbox serve     answer on port 8080 with the pod's name, or at /bytes with a body of any size
+//	toolbox download  fetch such bodies, as slow clients if asked, and count what arrived
 //	toolbox client    send load on request: POST /NAME?url=URL starts a run with the load.Options
 //	                  in the body, and GET /NAME ends it and returns its load.Result
 //
@@ -25,12 +26,16 @@ func main() {
 	switch {
 	case len(os.Args) == 2 && os.Args[1] == "serve":
 		mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, os.Getenv("HOSTNAME")) })
+		mux.HandleFunc("/bytes", serveBytes)
+	case len(os.Args) > 2 && os.Args[1] == "download":
+		download(os.Args[2:])
+		return
 	case len(os.Args) == 2 && os.Args[1] == "client":
 		c := &client{runs: map[string]func() load.Result{}}
 		mux.HandleFunc("POST /{name}", c.start)
 		mux.HandleFunc("GET /{name}", c.finish)
 	default:
-		log.Fatal("usage: toolbox serve | toolbox client")
+		log.Fatal("usage: toolbox serve | toolbox client | toolbox download [flags] URL")
 	}
 	server := &http.Server{Addr: ":8080", ReadHeaderTimeout: time.Minute, Handler: mux}
 	log.Fatal(server.ListenAndServe())

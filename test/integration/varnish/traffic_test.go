@@ -3,14 +3,20 @@ package varnish
 import (
 	"context"
 	"fmt"
+	"io"
 	"math"
+	"math/rand/v2"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 	"github.com/zonewise/zonewise/test/framework"
@@ -64,4 +70,38 @@ func TestExampleServesTraffic(t *testing.T) {
 	if result := <-steady; result.Failed() > 0 || len(result.Answers) <= 6 {
 		t.Errorf("want answers from old and new backends and no failure, got %+v", result)
 	}
+}
+
+// TestStalledDownloadCannotFillTheMemory is about Varnish before 7.3, which fetches as fast as it can.
+func TestStalledDownloadCannotFillTheMemory(t *testing.T) {
+	const limit, size = 256 << 20, 400 << 20
+	f := newFixture(t)
+	var pages atomic.Int32
+	sent := make(chan int64, 1)
+	origin := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/page" {
+			fmt.Fprint(w, "fetch ", pages.Add(1))
+			return
+		}
+		w.Header().Set("Cache-Control", "private")
+		n, _ := io.CopyN(w, rand.NewChaCha8([32]byte{}), size) // n tells how far it got
+		sent <- n
+	}))
+	t.Cleanup(origin.Close)
+	f.Kubectl("create", "configmap", "vcl", fmt.Sprintf(`--from-literal=main.vcl=vcl 4.1; backend b { .host = %q; }`, origin.Listener.Addr()))
+	f.submit("web", func(spec *v1alpha1.VarnishClusterSpec) {
+		spec.Varnish.Image = realImage
+		spec.Varnish.Resources.Limits = corev1.ResourceList{corev1.ResourceMemory: *resource.NewQuantity(limit, resource.BinarySI)}
+	})
+	f.AwaitField("vc/web", "{.status.readyReplicas}", "1")
+	url := urlOf(&f.varnishPods()[0])
+	page := framework.Must(framework.Get(url+"/page", http.StatusOK))(t)
+
+	stalled := framework.Must(http.Get(url + "/download"))(t)
+	defer stalled.Body.Close()
+	f.Until("the fetch to end", func() bool { return len(sent) > 0 })
+	if held := <-sent; held > limit/2 {
+		t.Errorf("varnishd took %d MiB for a client that reads nothing", held>>20)
+	}
+	framework.Equal(t, "the cached page", framework.Must(framework.Get(url+"/page", http.StatusOK))(t), page)
 }
