@@ -4496,8 +4496,8 @@ spec:
                 properties:
                   configMapName:
                     description: |-
-                      ConfigMapName names the ConfigMap with the VCL files, which is created with a default VCL
-                      if it is missing. An existing one is adopted, and is deleted with the last cluster that uses it.
+                      ConfigMapName names the ConfigMap with the VCL files, which a new cluster gets with a default VCL
+                      if it is missing. A deleted one comes back as it was. An existing one is adopted, and is deleted with the last cluster that uses it.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string

@@ -51,7 +51,8 @@ func (p *plan) replacementVCL(s *snapshot) (*corev1.ConfigMap, outcome.Outcome) 
 			"this is a copy of an earlier cluster: restore its ConfigMap %s, or remove the annotation %s to get the default VCL", name, controller.InventoryAnnotation)
 	case last == nil:
 		return nil, outcome.New(reasonConfigMapMissing,
-			"ConfigMap %s does not exist, and a cluster that has had a VCL does not get the default: correct vcl.configMapName, or create it", name)
+			"ConfigMap %s does not exist, and a cluster that has had a VCL does not get the default: correct vcl.configMapName, or create it "+
+				"(kubectl zonewise vcl --default prints the default)", name)
 	case editedUnseen(s, version):
 		return nil, outcome.New(reasonBackupOutdated,
 			"ConfigMap %s was edited and deleted while the operator was away, and is not brought back without that edit: create it again", name)

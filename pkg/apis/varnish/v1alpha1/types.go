@@ -101,8 +101,8 @@ type VarnishClusterSpec struct {
 
 // VCL locates the VCL files.
 type VCL struct {
-	// ConfigMapName names the ConfigMap with the VCL files, which is created with a default VCL
-	// if it is missing. An existing one is adopted, and is deleted with the last cluster that uses it.
+	// ConfigMapName names the ConfigMap with the VCL files, which a new cluster gets with a default VCL
+	// if it is missing. A deleted one comes back as it was. An existing one is adopted, and is deleted with the last cluster that uses it.
 	// +kubebuilder:validation:MaxLength=253
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
 	ConfigMapName string `json:"configMapName"`
