@@ -25,6 +25,9 @@ type varnishReport struct {
 	Mode       v1alpha1.ZoneBalancingType `json:"mode"`
 	// IgnoresWeights is true if no template uses the weights, so that the traffic is not as predicted.
 	IgnoresWeights bool `json:"ignoresWeights,omitempty"`
+	// WithoutLibrary is true if the VCL does not include the library. IgnoredFields are set and need it.
+	WithoutLibrary bool     `json:"withoutLibrary,omitempty"`
+	IgnoredFields  []string `json:"ignoredFields,omitempty"`
 	traffic
 	Pods    []varnishPod       `json:"pods"`
 	Idle    []backends.Skipped `json:"idleBackends,omitempty"`
@@ -101,7 +104,10 @@ func (s *session) explainVarnish(ctx context.Context, name string, nodes nodeSet
 		case err == nil:
 			source := vcl.FromConfigMap(configMap, vc.Spec.VCL.EntrypointFileName)
 			files := slices.Collect(maps.Values(source.Files))
-			r.IgnoresWeights = !source.IncludesLibrary() && !slices.ContainsFunc(files, func(text string) bool { return strings.Contains(text, ".Weight") })
+			if r.WithoutLibrary = !source.IncludesLibrary(); r.WithoutLibrary {
+				r.IgnoredFields = fieldsThatNeedLibrary(vc.Spec)
+			}
+			r.IgnoresWeights = r.WithoutLibrary && !slices.ContainsFunc(files, func(text string) bool { return strings.Contains(text, ".Weight") })
 			version = configMap.ResourceVersion
 		case !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err): // the conditions tell of the first
 			return nil, err
@@ -118,6 +124,16 @@ func (s *session) explainVarnish(ctx context.Context, name string, nodes nodeSet
 		reports = append(reports, r)
 	}
 	return reports, nil
+}
+
+func fieldsThatNeedLibrary(spec v1alpha1.VarnishClusterSpec) (fields []string) {
+	if len(spec.Caching.IdentityHeaders) > 0 {
+		fields = append(fields, "spec.caching.identityHeaders")
+	}
+	if len(spec.Caching.IgnoredCookies) > 0 {
+		fields = append(fields, "spec.caching.ignoredCookies")
+	}
+	return fields
 }
 
 func (v varnishState) describePods(currentVersion string, all nodeSet) []varnishPod {
@@ -141,6 +157,18 @@ func (v varnishState) describePods(currentVersion string, all nodeSet) []varnish
 func (r *varnishReport) print(p *page) {
 	p.heading("%s %s", r.Kind, r.path())
 	p.facts(append(conditionRows(r.Conditions), row("Balancing", string(r.Mode)))...)
+
+	if r.WithoutLibrary {
+		p.heading("The VCL does not include %s", vcl.Library)
+		rows := [][]string{
+			row("Needs it", "identity headers, analytics cookies, stale-if-error, retries on 503,"),
+			row("", "bodies too large to cache, websockets and ESI"),
+		}
+		if len(r.IgnoredFields) > 0 {
+			rows = append(rows, row("Has no effect", strings.Join(r.IgnoredFields, ", ")))
+		}
+		p.table(append(rows, row("To start from it", "kubectl zonewise vcl --default"))...)
+	}
 
 	p.heading("Traffic to backends")
 	if r.IgnoresWeights {

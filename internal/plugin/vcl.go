@@ -21,9 +21,10 @@ import (
 )
 
 type vclOptions struct {
-	paths    []string
-	pod      string
-	varnishd string
+	paths        []string
+	pod          string
+	varnishd     string
+	printDefault bool
 }
 
 type vclReport struct {
@@ -44,11 +45,27 @@ func (s *session) vclCommand() *cobra.Command {
 		Short: "Print a VarnishCluster's rendered VCL, or try local files against its backends",
 		Example: `  kubectl zonewise vcl web
   kubectl zonewise vcl web --pod web-varnish-2
-  kubectl zonewise vcl web -f ./vcl > /dev/null`,
-		Args:              needs(1, 1),
+  kubectl zonewise vcl web -f ./vcl > /dev/null
+  kubectl zonewise vcl --default > entrypoint.vcl`,
+		Args: func(command *cobra.Command, args []string) error {
+			if !options.printDefault {
+				return needs(1, 1)(command, args)
+			}
+			if len(args) > 0 || slices.ContainsFunc([]string{"filename", "pod", "output"}, command.Flags().Changed) {
+				return errors.New("--default is the same text for every cluster: give no name, --filename, --pod or --output")
+			}
+			return nil
+		},
 		ValidArgsFunction: s.completer(s.completeVarnishCluster),
-		RunE:              s.run(func(ctx context.Context, args []string) (report, error) { return s.vcl(ctx, args[0], options) }),
+		RunE: func(command *cobra.Command, args []string) error {
+			if options.printDefault {
+				_, err := fmt.Fprint(s.streams.Out, vcl.DefaultEntrypoint)
+				return err
+			}
+			return s.run(func(ctx context.Context, args []string) (report, error) { return s.vcl(ctx, args[0], options) })(command, args)
+		},
 	}
+	command.Flags().BoolVar(&options.printDefault, "default", false, "Print the entrypoint that a new cluster gets; it needs no cluster")
 	command.Flags().StringArrayVarP(&options.paths, "filename", "f", nil, "A `file`, or a directory of them, to use in place of the ConfigMap's; the result is compiled")
 	command.Flags().StringVar(&options.pod, "pod", "", "The Varnish pod to render for; the default is the first")
 	command.Flags().StringVar(&options.varnishd, "varnishd", "varnishd", "The `program` that compiles with -f")
@@ -96,8 +113,16 @@ func (s *session) vcl(ctx context.Context, name string, options vclOptions) (rep
 		r.Notes = append(r.Notes, fmt.Sprintf("Taken from ConfigMap %s: %s.", configMap.Name, strings.Join(slices.Sorted(maps.Keys(source.Files)), ", ")))
 	}
 	maps.Copy(source.Files, local)
+	// A few of the library's rules depend on the release, and must suit the one that compiles them.
+	var varnishd vcl.Varnishd
+	if len(local) > 0 {
+		banner, _ := exec.CommandContext(ctx, options.varnishd, "-V").CombinedOutput() // compile tells of a failure
+		varnishd = vcl.ParseRelease(string(banner))
+	}
+	varnishd.Storages = []string{"s0"}
 	rendered, err := vcl.Render(source, vcl.View{
 		Self: self.Name, Zone: self.Zone, Balancing: vc.Spec.Backend.ZoneBalancing, Backends: vc.selection.Backends, Peers: vc.peers,
+		Caching: vc.Spec.Caching, Varnishd: varnishd,
 	})
 	if err != nil {
 		return nil, err

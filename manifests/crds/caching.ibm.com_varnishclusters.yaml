@@ -884,6 +884,38 @@ spec:
                   rule: 'oldSelf.hasValue() && (self == oldSelf.value() || self !=
                     self) || (!has(self.port) || (type(self.port) == int ? self.port
                     >= 1 && self.port <= 65535 : self.port.size() <= 15 && self.port.matches(''^[-a-z0-9]*[a-z][-a-z0-9]*$'')))'
+              caching:
+                description: Caching adjusts what is cached. It needs a VCL that includes
+                  the library, and restarts nothing.
+                properties:
+                  identityHeaders:
+                    description: |-
+                      IdentityHeaders names further request headers that identify a user. A request with one of
+                      them is never cached or answered from the cache, as with Authorization. Case does not matter.
+                    items:
+                      maxLength: 64
+                      type: string
+                      x-kubernetes-validations:
+                      - message: 'must be a header''s name, such as X-Customer-Id:
+                          a letter, then letters, digits, dashes and underscores'
+                        rule: self.matches('^[a-zA-Z][-_a-zA-Z0-9]*$')
+                    maxItems: 64
+                    type: array
+                  ignoredCookies:
+                    description: |-
+                      IgnoredCookies names further cookies that do not prevent a hit. A request with no others
+                      reaches the backend without them. Case matters, and a * at the end matches any rest.
+                    items:
+                      maxLength: 128
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a cookie's name, or the start of one before
+                          a *, in ASCII without spaces, double quotes, semicolons
+                          or equals signs
+                        rule: self.matches('^[!#-)+-:<>-~]+[*]?$')
+                    maxItems: 64
+                    type: array
+                type: object
               logFormat:
                 description: LogFormat is how the agent logs. The default is json.
                 enum:

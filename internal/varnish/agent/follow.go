@@ -49,6 +49,7 @@ func (a *agent) apply(ctx context.Context, s *snapshot) error {
 	if a.varnishd.Client == nil {
 		return nil
 	}
+	s.view.Varnishd = a.varnishd.traits
 	if a.active != nil {
 		switched, err := a.active.mark(ctx, a.varnishd.Client, s.view)
 		if a.metrics.switches.Add(float64(switched)); err != nil {
@@ -157,6 +158,11 @@ func (a *agent) load(ctx context.Context, next *loaded, rendered *vcl.Rendered, 
 	}
 	if err := a.writeFiles(rendered); err != nil {
 		return outcome.New(reasonReload, "%v", err)
+	}
+	if rendered.IncludesLibrary() {
+		if err := v.setParam(ctx, "feature", libraryFeatures); err != nil {
+			return err
+		}
 	}
 	if _, err := v.Do(ctx, "vcl.load", next.Name, filepath.Join(a.config.VCLDir, rendered.Entrypoint)); err != nil {
 		return asVCLError(reasonCompilation, err)

@@ -119,7 +119,7 @@ func (in *inputs) snapshot() (s *snapshot, waitingFor string) {
 	waitingFor = fmt.Sprintf("VarnishCluster %s/%s", in.config.Namespace, in.config.ClusterName)
 	// Once the cluster is deleted, or what we read of it is invalid, its last spec serves.
 	if vc, ok := in.ownCluster(); ok {
-		if err := controller.InvalidField(vc, "spec.backend", "spec.vcl"); err != nil {
+		if err := controller.InvalidField(vc, "spec.backend", "spec.vcl", "spec.caching"); err != nil {
 			waitingFor += ": " + err.Error()
 		} else {
 			in.wanted = vc
@@ -154,7 +154,7 @@ func (in *inputs) snapshot() (s *snapshot, waitingFor string) {
 	s.backendProblem = strings.Join(problems, "; ")
 	s.view = vcl.View{
 		Self: in.config.PodName, Zone: topology.Zone(in.nodeLabels(in.config.NodeName)), Balancing: in.wanted.Spec.Backend.ZoneBalancing,
-		Backends: selection.Backends, Peers: backends.Peers(in.wanted, in.peers.List(""), in.nodeLabels),
+		Backends: selection.Backends, Peers: backends.Peers(in.wanted, in.peers.List(""), in.nodeLabels), Caching: in.wanted.Spec.Caching,
 	}
 	self, found := in.ownPod()
 	s.terminating = found && self.DeletionTimestamp != nil

@@ -10,6 +10,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/zonewise/zonewise/internal/varnish/admin"
+	"github.com/zonewise/zonewise/internal/varnish/vcl"
 )
 
 const (
@@ -33,6 +34,9 @@ type varnishd struct {
 	lost    time.Time
 	problem string
 
+	// traits are read on connecting.
+	traits vcl.Varnishd
+
 	running bool
 	vcls    admin.VCLs
 	// pids are from when the child was last seen running, and lastPanic from its last restart.
@@ -49,6 +53,9 @@ func (v *varnishd) connect(ctx context.Context) error {
 		return err
 	}
 	if err := v.adjustParams(ctx); err != nil {
+		return err
+	}
+	if v.traits, err = v.readTraits(ctx); err != nil {
 		return err
 	}
 	v.lost, v.problem = time.Time{}, ""

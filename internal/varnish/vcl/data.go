@@ -21,6 +21,9 @@ type View struct {
 	Balancing  v1alpha1.ZoneBalancing
 	Backends   []backends.Backend
 	Peers      []backends.Backend
+	// Only the library reads these.
+	Caching  v1alpha1.Caching
+	Varnishd Varnishd
 }
 
 // Weights returns the pod's weights. It counts as ready from the start, so that they do not
@@ -54,6 +57,9 @@ type Data struct {
 	TargetPort   int32
 	VarnishNodes []PodInfo
 	VarnishPort  int32
+
+	caching  v1alpha1.Caching
+	varnishd Varnishd
 }
 
 // PodInfo is a pod as a template sees it.
@@ -75,7 +81,7 @@ type PodInfo struct {
 }
 
 func (v View) data(withUnready bool) Data {
-	data := Data{VarnishPort: v1alpha1.VarnishPort}
+	data := Data{VarnishPort: v1alpha1.VarnishPort, caching: v.Caching, varnishd: v.Varnishd}
 	w := v.Weights()
 	for _, backend := range v.Backends {
 		if backend.Serving || withUnready {

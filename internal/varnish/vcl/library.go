@@ -31,11 +31,6 @@ var (
 	libraryPath = regexp.MustCompile(`(?:^|/)(` + libraryDir + `/v\d+(?:\.vcl|/[^/]+))$`)
 )
 
-// libraryData is what the library's templates see.
-type libraryData struct {
-	Data
-}
-
 // fileName returns the name that the file at a path has in a Rendered.
 func fileName(filePath string) string {
 	if match := libraryPath.FindStringSubmatch(filePath); match != nil {
@@ -57,6 +52,9 @@ func (s Source) IncludesLibrary() bool {
 	return slices.Contains(scan(files, s.Entrypoint).libraries, Library)
 }
 
+// IncludesLibrary reports whether the library is among the files.
+func (r *Rendered) IncludesLibrary() bool { return r.files[Library] != nil }
+
 // addLibrary adds the library to the user's files, which o outlines.
 func addLibrary(files map[string]*file, entrypoint string, o outline, data Data) error {
 	if i := slices.IndexFunc(o.libraries, func(name string) bool { return name != Library }); i >= 0 {
@@ -65,13 +63,17 @@ func addLibrary(files map[string]*file, entrypoint string, o outline, data Data)
 	if clash := files[libraryDir]; clash != nil {
 		return fmt.Errorf("%s would be written where the library's directory is: rename it", clash.key)
 	}
+	values, err := newLibraryData(data, o)
+	if err != nil {
+		return err
+	}
 	templates := map[string]*template.Template{Library: libraryRoot}
 	for _, t := range libraryParts {
 		templates[path.Join(libraryDir, "v1", t.Name())] = t
 	}
 	for name, t := range templates {
 		var text strings.Builder
-		if err := t.Execute(&text, libraryData{Data: data}); err != nil {
+		if err := t.Execute(&text, values); err != nil {
 			return err
 		}
 		files[name] = &file{key: name, text: text.String()}

@@ -192,7 +192,7 @@ func TestLimitOfBackends(t *testing.T) {
 	for i := range MaxBackends {
 		view.Backends = append(view.Backends, pod(fmt.Sprint("web-", i), fmt.Sprintf("10.0.%d.%d", i/256, i%256), "a", true))
 	}
-	if got := len(mustRender(t, source, view).Declared); got != MaxBackends {
+	if got := len(mustRender(t, source, view).Switchable()); got != MaxBackends {
 		t.Errorf("%d backends are declared", got)
 	}
 	view.Backends = append(view.Backends, view.Backends[0])

@@ -99,11 +99,12 @@ func Run(ctx context.Context, options Options) Result {
 }
 
 func send(client *http.Client, options Options) (body string, hit bool, err error) {
-	method := http.MethodPost
+	// Without a body, some releases of Varnish would close the connection after each POST.
+	method, content := http.MethodPost, "\n"
 	if options.Cacheable {
-		method = http.MethodGet
+		method, content = http.MethodGet, ""
 	}
-	request, err := http.NewRequest(method, options.URL(), nil)
+	request, err := http.NewRequest(method, options.URL(), strings.NewReader(content))
 	if err != nil {
 		return "", false, err
 	}

@@ -60,6 +60,9 @@ type VarnishClusterSpec struct {
 	VCL VCL `json:"vcl"`
 	// Backend selects and weights the pods behind the cache. Changes restart nothing.
 	Backend Backend `json:"backend"`
+	// Caching adjusts what is cached. It needs a VCL that includes the library, and restarts nothing.
+	// +optional
+	Caching Caching `json:"caching,omitzero"`
 	// Service configures the Services in front of Varnish and of the backends.
 	Service Service `json:"service"`
 	// Varnish configures the pod's containers.

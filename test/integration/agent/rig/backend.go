@@ -21,6 +21,7 @@ type Backend struct {
 	// FailProbes makes ProbePath answer 503.
 	FailProbes atomic.Bool
 
+	handler     atomic.Pointer[http.HandlerFunc]
 	server      *http.Server
 	mu          sync.Mutex
 	name        string
@@ -53,12 +54,19 @@ func (b *Backend) answer(w http.ResponseWriter, r *http.Request) {
 	}
 	b.requests++
 	b.mu.Unlock()
+	if handler := b.handler.Load(); handler != nil {
+		(*handler)(w, r)
+		return
+	}
 	body, _ := io.ReadAll(r.Body) // the caller sees a short echo
 	if status, err := strconv.Atoi(r.URL.Query().Get("status")); err == nil {
 		w.WriteHeader(status)
 	}
 	fmt.Fprintf(w, "%s%s", b.Name(), body)
 }
+
+// Handle replaces the backend's answers. Requests are still counted.
+func (b *Backend) Handle(handler http.HandlerFunc) { b.handler.Store(&handler) }
 
 // Name returns what the backend answers with.
 func (b *Backend) Name() string {

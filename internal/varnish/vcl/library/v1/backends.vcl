@@ -1,8 +1,8 @@
-# The selected pods.
-{{ range .Backends }}
-backend {{ .ID }} { .host = "{{ .IP }}"; .port = "{{ .Port }}"; }
-{{- else }}
+# The selected pods. VCL needs a backend even when there are none.
+
 backend no_pods none;
+{{- range .Backends }}
+backend {{ .ID }} { .host = "{{ .IP }}"; .port = "{{ .Port }}"; }
 {{- end }}
 
 sub vcl_init {
@@ -12,12 +12,9 @@ sub vcl_init {
   container_rr.add_backend({{ .ID }}, {{ .Weight }});
   {{- end }}
 
-  # A retry walks along a ring, so it cannot keep meeting the backend with the largest weight.
-  new retry_ring = directors.shard();
+  # A retry does not, or it would keep meeting the backends with the largest weight.
+  new zonewise_any_pod = directors.hash();
   {{- range .Backends }}
-  retry_ring.add_backend({{ .ID }});
-  {{- end }}
-  {{- if .Backends }}
-  retry_ring.reconfigure(replicas = 8);
+  zonewise_any_pod.add_backend({{ .ID }}, 1);
   {{- end }}
 }

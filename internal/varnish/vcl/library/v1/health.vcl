@@ -13,7 +13,10 @@ sub vcl_recv {
 }
 
 sub vcl_backend_response {
-  if (beresp.status == 404 || bereq.url ~ "health") {
+  # Further down a path, "health" may be a shop's category, which states its lifetime.
+  if (bereq.url ~ "(?i)^/(health|healthz|health[-_]?check|livez|readyz)/?(\?|$)" ||
+      bereq.url ~ "(?i)^[^?]*[/_.](health|healthz|health[-_]?check|livez|readyz)([/.?]|$)" &&
+      beresp.http.Cache-Control !~ "(?i)max-?age" && !beresp.http.Expires) {
     set beresp.ttl = 0s;
   }
 }
