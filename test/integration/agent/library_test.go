@@ -33,7 +33,7 @@ sub vcl_deliver { set resp.http.Seen = req.http.Before + "/" + req.http.After; }
 	if got := s.get("/", "Cookie", "_ga=1").header.Get("Seen"); got != "_ga=1/" {
 		t.Errorf("the rules saw the cookies %q", got)
 	}
-	for _, header := range [][]string{{"X-Api-Key", "1"}, {"Upgrade", "websocket"}, {"Zonewise-State", "expired"}, {"Zonewise-State", "download"}} {
+	for _, header := range [][]string{{"X-Api-Key", "1"}, {"Upgrade", "websocket"}, {"Zonewise-State", "expired"}, {"Zonewise-State", "pipe"}} {
 		if got := s.get("/admin", header...).status; got != http.StatusForbidden {
 			t.Errorf("with %q, /admin gives %d", header, got)
 		}

@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/zonewise/zonewise/internal/varnish/vcl"
 	"github.com/zonewise/zonewise/internal/vpa/sizing"
 	"github.com/zonewise/zonewise/test/framework"
 )
@@ -92,6 +93,7 @@ func TestMistakesExitWithTheirCause(t *testing.T) {
 		"vcl new":                       `configmaps "vcl" not found`,
 		"vcl web -n shop --pod nginx-0": "is not among the cluster's running pods (web-varnish-0,",
 		"vcl web -n shop -f none.vcl":   "--filename: open none.vcl",
+		"vcl web --default":             "give no name",
 		"purge web -n shop":             "pattern",
 		"purge web -n shop /a -A":       "unknown shorthand flag",
 		"purge new /a":                  `secrets "new-varnish-secret" not found`,
@@ -118,6 +120,34 @@ func TestVCL(t *testing.T) {
 	if r := run(t, "vcl web -n shop --pod web-varnish-2"); !strings.Contains(r.stderr, "does not serve this version") || !strings.Contains(r.stdout, "# ---- entrypoint.vcl ----\nvcl 4.1;") {
 		t.Errorf("for an outdated pod, got %+v", r)
 	}
+}
+
+func TestDefaultVCLNeedsNoCluster(t *testing.T) {
+	t.Parallel()
+	if got := succeed(t, "vcl --default --context none"); got != vcl.DefaultEntrypoint {
+		t.Errorf("got %q", got)
+	}
+}
+
+// It runs alone, since other tests list the clusters of all namespaces.
+func TestExplainSaysWhatNeedsTheLibrary(t *testing.T) {
+	f := c.NewFixture(t)
+	f.Apply(`
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: vcl}
+data: {main.vcl: 'vcl 4.1; # include "zonewise/v1.vcl";'}
+---
+apiVersion: caching.ibm.com/v1alpha1
+kind: VarnishCluster
+metadata: {name: old}
+spec:
+  vcl: {configMapName: vcl, entrypointFileName: main.vcl}
+  backend: {selector: {app: none}}
+  caching: {identityHeaders: [X-Customer]}
+  service: {port: 80}`)
+	defer f.Delete("varnishclusters/old")
+	golden(t, "varnish-old.txt", strings.ReplaceAll(succeed(t, "explain vc/old -n "+f.Namespace), f.Namespace, "NS"))
 }
 
 func TestLocalVCLIsCompiled(t *testing.T) {

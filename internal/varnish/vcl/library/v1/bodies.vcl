@@ -2,9 +2,6 @@
 # body short. So it streams into the cache only what surely fits, and else waits for the last byte.
 
 sub zonewise_store_or_stream {
-  if (bereq.http.Zonewise-Step == "unbuffered") {
-    call zonewise_stream_this_time;
-  }
   # The built-in rules have yet to come to this verdict.
   if (bereq.uncacheable || beresp.uncacheable || beresp.ttl <= 0s || beresp.http.Set-Cookie || beresp.http.Vary == "*" ||
       beresp.http.Surrogate-Control ~ "(?i)no-store" ||
@@ -38,27 +35,22 @@ sub zonewise_stream {
 
 sub zonewise_buffer {
   set beresp.do_stream = false;
-  set bereq.http.Zonewise-Step = "buffered";
+  set bereq.http.Zonewise-Step = "buffering " + beresp.http.Content-Length;
 }
 
-# A buffered body did not fit, or its backend broke off.
-sub zonewise_refetch_unbuffered {
-  if (bereq.http.Zonewise-Step == "buffered") {
-    unset bereq.http.Zonewise-Step;
-    if (!bereq.is_bgfetch && bereq.http.Zonewise-State != "revalidating" && now - std.time(bereq.http.Zonewise-Started, now) < 50s) {
-      set bereq.http.Zonewise-Step = "unbuffered";
-      return (retry);
+# A buffered body did not fit, or its backend broke off. If no stale object can stand in for it,
+# it is fetched once more, past the cache.
+sub zonewise_give_up_buffering {
+  if (bereq.http.Zonewise-Step ~ "^buffering" && !bereq.is_bgfetch && bereq.http.Zonewise-State != "revalidating" &&
+      now - std.time(bereq.http.Zonewise-Started, now) < 50s) {
+    {{- range .Varnishd.Storages }}
+    # A body of unknown length that has emptied the cache is larger than it, and must not do so again.
+    if (bereq.http.Zonewise-Step !~ "\d" && storage.{{ . }}.used_space * 10 < storage.{{ . }}.free_space) {
+      set bereq.http.Zonewise-Step = "pipe";
+    }
+    {{- end }}
+    if (bereq.http.Zonewise-Step != "pipe") {
+      set bereq.http.Zonewise-Step = "pass";
     }
   }
-}
-
-sub zonewise_stream_this_time {
-  {{- range .Varnishd.Storages }}
-  # A body of unknown length that left the cache empty is larger than it, and must not try again.
-  if (!beresp.http.Content-Length && beresp.storage == storage.{{ . }} && storage.{{ . }}.used_space * 10 < storage.{{ . }}.free_space) {
-    call zonewise_pace_download;
-    return (pass(10m));
-  }
-  {{- end }}
-  set beresp.uncacheable = true;
 }

@@ -41,5 +41,6 @@ sub vcl_backend_fetch {
 }
 
 sub vcl_backend_error {
-  call zonewise_hand_download_back;
+  call zonewise_give_up_buffering;
+  call zonewise_hand_back;
 }

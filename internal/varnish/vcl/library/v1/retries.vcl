@@ -15,8 +15,8 @@ sub vcl_recv {
 }
 
 sub zonewise_start_attempt {
+  unset bereq.http.Zonewise-Step;
   if (bereq.retries == 0) {
-    unset bereq.http.Zonewise-Step;
     unset bereq.http.Zonewise-Tried;
     set bereq.http.Zonewise-Started = {{ if .Varnishd.AtLeast 6 2 }}std.real(time = now){{ else }}std.time2real(now, 0){{ end }};
   }
@@ -48,7 +48,6 @@ sub vcl_backend_response {
 }
 
 sub vcl_backend_error {
-  call zonewise_refetch_unbuffered;
   if (bereq.http.Zonewise-Step != "failed") {
     call zonewise_retry;
   }
