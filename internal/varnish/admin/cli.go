@@ -103,7 +103,7 @@ func (c *Client) Close() { _ = c.conn.Close() }
 
 // Do runs one command and returns its output. Each argument reaches the manager as exactly that
 // text. For the commands that it passes on to the child, such as ban, none may hold a space.
-// The output may be cut short, so what is to be acted on is read with query.
+// The output may be cut short, so what is to be acted on is read with Query.
 func (c *Client) Do(ctx context.Context, command string, args ...string) (string, error) {
 	output, err := c.send(ctx, command, args)
 	if errors.Is(err, ErrTruncated) {
@@ -112,8 +112,8 @@ func (c *Client) Do(ctx context.Context, command string, args ...string) (string
 	return output, err
 }
 
-// query returns the whole output of a command that changes nothing, and raises cli_limit if it must.
-func (c *Client) query(ctx context.Context, command string, args ...string) (string, error) {
+// Query returns the whole output of a command that changes nothing, and raises cli_limit if it must.
+func (c *Client) Query(ctx context.Context, command string, args ...string) (string, error) {
 	output, err := c.send(ctx, command, args)
 	if errors.Is(err, ErrTruncated) {
 		switch _, raiseErr := c.Do(ctx, "param.set", "cli_limit", fmt.Sprint(maxReply, "b")); {

@@ -62,7 +62,7 @@ available  auto/cold          0 boot
 `
 
 func TestParseVCLs(t *testing.T) {
-	if got := parseVCLs(vclListing); got.Active != "v-3" || !slices.Equal(got.Inactive, []string{"v-1", "boot"}) {
+	if got := parseVCLs(vclListing); got.Active != "v-3" || got.Discarded != 1 || !slices.Equal(got.Inactive, []string{"v-1", "boot"}) {
 		t.Errorf("parsed %+v", got)
 	}
 }

@@ -24,7 +24,7 @@ const (
 
 // Running reports whether the child, the process that serves HTTP, runs.
 func (c *Client) Running(ctx context.Context) (bool, error) {
-	status, err := c.query(ctx, "status")
+	status, err := c.Query(ctx, "status")
 	return strings.Contains(status, "running"), err
 }
 
@@ -33,21 +33,23 @@ type PIDs struct{ Manager, Child int }
 
 // PIDs returns the IDs of varnishd's processes.
 func (c *Client) PIDs(ctx context.Context) (pids PIDs, err error) {
-	listing, err := c.query(ctx, "pid")
+	listing, err := c.Query(ctx, "pid")
 	_, _ = fmt.Sscanf(listing, "Master: %d\nWorker: %d", &pids.Manager, &pids.Child) // the second line may be missing
 	return pids, err
 }
 
-// VCLs lists the loaded VCLs, without those that are discarded and still finishing requests.
+// VCLs lists the loaded VCLs.
 type VCLs struct {
 	// Active is "" until a VCL is used.
 	Active   string
 	Inactive []string
+	// Discarded counts those that only requests and piped connections keep loaded.
+	Discarded int
 }
 
 // VCLs returns the loaded VCLs.
 func (c *Client) VCLs(ctx context.Context) (VCLs, error) {
-	listing, err := c.query(ctx, "vcl.list")
+	listing, err := c.Query(ctx, "vcl.list")
 	return parseVCLs(listing), err
 }
 
@@ -65,6 +67,8 @@ func parseVCLs(listing string) VCLs {
 			vcls.Active = name
 		case "available":
 			vcls.Inactive = append(vcls.Inactive, name)
+		case "discarded":
+			vcls.Discarded++
 		}
 	}
 	return vcls
@@ -88,7 +92,7 @@ type BackendState struct {
 
 // Backend returns the state of one backend of one VCL.
 func (c *Client) Backend(ctx context.Context, vcl, backend string) (BackendState, error) {
-	listing, err := c.query(ctx, "backend.list", "-p", vcl+"."+backend)
+	listing, err := c.Query(ctx, "backend.list", "-p", vcl+"."+backend)
 	return parseBackend(listing, vcl+"."+backend), err
 }
 
@@ -115,7 +119,7 @@ type Param struct{ Value, Default string }
 
 // Param returns a parameter.
 func (c *Client) Param(ctx context.Context, name string) (Param, error) {
-	reply, err := c.query(ctx, "param.show", "-j", name)
+	reply, err := c.Query(ctx, "param.show", "-j", name)
 	if err != nil {
 		return Param{}, err
 	}

@@ -15,7 +15,7 @@ var memoryStorage = regexp.MustCompile(`(?m)^\s*storage\.([a-zA-Z][-\w]*) = (?:m
 // readTraits asks varnishd for what the VCL library has to know.
 func (v *varnishd) readTraits(ctx context.Context) (vcl.Varnishd, error) {
 	traits := vcl.ParseRelease(v.Version.Full)
-	listing, err := v.Do(ctx, "storage.list")
+	listing, err := v.Query(ctx, "storage.list")
 	if err != nil {
 		return traits, err
 	}

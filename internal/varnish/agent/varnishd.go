@@ -37,8 +37,9 @@ type varnishd struct {
 	// traits are read on connecting.
 	traits vcl.Varnishd
 
-	running bool
-	vcls    admin.VCLs
+	running        bool
+	vcls           admin.VCLs
+	tooManyOldVCLs bool
 	// pids are from when the child was last seen running, and lastPanic from its last restart.
 	pids      admin.PIDs
 	lastPanic string
@@ -92,7 +93,7 @@ func (v *varnishd) inspect(ctx context.Context) (err error) {
 		}
 	}
 	v.vcls.Inactive = nil
-	return nil
+	return v.boundOldVCLs(ctx)
 }
 
 // use makes a loaded VCL the active one.
@@ -100,7 +101,7 @@ func (v *varnishd) use(ctx context.Context, name string) error {
 	if _, err := v.Do(ctx, "vcl.use", name); err != nil {
 		return err
 	}
-	v.vcls = admin.VCLs{Active: name, Inactive: append(v.vcls.Inactive, v.vcls.Active)}
+	v.vcls.Active, v.vcls.Inactive = name, append(v.vcls.Inactive, v.vcls.Active)
 	return nil
 }
 

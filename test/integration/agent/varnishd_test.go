@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/zonewise/zonewise/internal/varnish/vcl"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 	. "github.com/zonewise/zonewise/test/framework" //nolint:revive // Must and Check read best bare
 )
@@ -56,9 +57,7 @@ func TestEachRestartOfTheChildIsReported(t *testing.T) {
 func TestLongConnectionsThatKeepOldVCLsDoNoHarm(t *testing.T) {
 	for name, args := range map[string][]string{"cli_limit can be raised": nil, "cli_limit is read-only": {"-r", "cli_limit"}} {
 		t.Run(name, func(t *testing.T) {
-			files := legacyVCL("")
-			files[entrypoint] += "sub vcl_recv { if (req.url == \"/socket\") { return (pipe); } }\nsub vcl_pipe { unset bereq.http.Connection; return (pipe); }\n"
-			s := newSite(t, files)
+			s := newSite(t, pipingVCL())
 			pods := s.addBackends("a1")
 			v := s.prepareVarnish("a")
 			v.addCutter()
@@ -73,9 +72,9 @@ func TestLongConnectionsThatKeepOldVCLsDoNoHarm(t *testing.T) {
 				Must(cli.Do(t.Context(), "vcl.label", fmt.Sprint("label", i), "theirs"))(t)
 			}
 			const edits = 5
-			var pipes []func()
+			var pipes []pipe
 			for range edits {
-				pipes = append(pipes, v.openPipe("/socket"))
+				pipes = append(pipes, v.openPipe())
 				v.awaitAnnotation(v1alpha1.AnnotationConfigMapVersion, s.appendVCL("# edited\n"))
 			}
 			v.AwaitSync()
@@ -83,26 +82,65 @@ func TestLongConnectionsThatKeepOldVCLsDoNoHarm(t *testing.T) {
 			Must(Get(v.readyz(), http.StatusOK))(t)
 			v.awaitMetric("varnish_main_n_vcl_avail", 2) // the active one, and theirs
 			v.awaitServing(pods...)
-			for _, use := range pipes {
-				use()
+			for _, open := range pipes {
+				open.use(t)
 			}
 		})
 	}
 }
 
-// openPipe holds a piped connection open, and returns a function that sends a request through it.
-func (v *varnishPod) openPipe(path string) (use func()) {
-	conn := Must(net.Dial("tcp", v.Address(v1alpha1.VarnishPort)))(v.T)
-	v.Cleanup(func() { conn.Close() })
-	replies := bufio.NewReader(conn)
-	use = func() {
-		fmt.Fprintf(conn, "HEAD %s HTTP/1.1\r\nHost: shop\r\n\r\n", path)
-		reply := Must(http.ReadResponse(replies, &http.Request{Method: http.MethodHead}))(v.T)
-		reply.Body.Close()
-		Equal(v.T, "the status through the pipe", reply.StatusCode, http.StatusOK)
+func TestNewPipesGetADeadlineWhileManyOldVCLsAreHeld(t *testing.T) {
+	s := newSite(t, pipingVCL())
+	s.addBackends("a1")
+	v := s.prepareVarnish("a")
+	Check(t, v.Start("-f", "", "-p", "pipe_timeout=600", "-p", "debug=+vclrel", "-p", "thread_pool_min=100"))
+	v.startAgent()
+	v.awaitReady()
+	cli := v.dial()
+	if !vcl.ParseRelease(cli.Version.Full).AtLeast(7, 5) {
+		t.Skip("pipes have a deadline from Varnish 7.5, on which .ci/e2e runs this")
 	}
-	use()
-	return use
+	awaitDeadline := func(seconds string) {
+		v.Until("a deadline of "+seconds, func() bool { return Must(cli.Param(t.Context(), "pipe_task_deadline"))(t).Value == seconds })
+	}
+	var pipes []pipe
+	for range 64 {
+		awaitDeadline("0.000")
+		pipes = append(pipes, v.openPipe())
+		v.awaitAnnotation(v1alpha1.AnnotationConfigMapVersion, s.appendVCL("# edited\n"))
+	}
+	awaitDeadline("599.000")
+	for _, open := range pipes {
+		open.use(t)
+		open.Close()
+	}
+	awaitDeadline("0.000")
+}
+
+// pipingVCL keeps the connection of a request for /socket open, as for a websocket.
+func pipingVCL() map[string]string {
+	files := legacyVCL("")
+	files[entrypoint] += `
+sub vcl_recv { if (req.url == "/socket") { return (pipe); } }
+sub vcl_pipe { unset bereq.http.Connection; return (pipe); }
+`
+	return files
+}
+
+type pipe struct{ net.Conn }
+
+func (v *varnishPod) openPipe() pipe {
+	open := pipe{Must(net.Dial("tcp", v.Address(v1alpha1.VarnishPort)))(v.T)}
+	v.Cleanup(func() { open.Close() })
+	open.use(v.T)
+	return open
+}
+
+func (p pipe) use(t *testing.T) {
+	fmt.Fprint(p, "HEAD /socket HTTP/1.1\r\nHost: shop\r\n\r\n")
+	reply := Must(http.ReadResponse(bufio.NewReader(p), &http.Request{Method: http.MethodHead}))(t)
+	reply.Body.Close()
+	Equal(t, "the status through the pipe", reply.StatusCode, http.StatusOK)
 }
 
 func TestBackendsReplacedDuringACompileLoseNoRequest(t *testing.T) {
