@@ -138,7 +138,8 @@ func (v *varnishPod) openPipe() pipe {
 
 func (p pipe) use(t *testing.T) {
 	fmt.Fprint(p, "HEAD /socket HTTP/1.1\r\nHost: shop\r\n\r\n")
-	reply := Must(http.ReadResponse(bufio.NewReader(p), &http.Request{Method: http.MethodHead}))(t)
+	reply, err := http.ReadResponse(bufio.NewReader(p), &http.Request{Method: http.MethodHead})
+	Check(t, err)
 	reply.Body.Close()
 	Equal(t, "the status through the pipe", reply.StatusCode, http.StatusOK)
 }

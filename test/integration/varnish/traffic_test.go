@@ -97,7 +97,8 @@ func TestStalledDownloadCannotFillTheMemory(t *testing.T) {
 	url := urlOf(&f.varnishPods()[0])
 	page := framework.Must(framework.Get(url+"/page", http.StatusOK))(t)
 
-	stalled := framework.Must(http.Get(url + "/download"))(t)
+	stalled, err := http.Get(url + "/download")
+	framework.Check(t, err)
 	defer stalled.Body.Close()
 	f.Until("the fetch to end", func() bool { return len(sent) > 0 })
 	if held := <-sent; held > limit/2 {
