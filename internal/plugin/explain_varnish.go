@@ -162,7 +162,7 @@ func (r *varnishReport) print(p *page) {
 		p.heading("The VCL does not include %s", vcl.Library)
 		rows := [][]string{
 			row("Needs it", "identity headers, analytics cookies, stale-if-error, retries on 503,"),
-			row("", "bodies too large to cache, websockets and ESI"),
+			row("", "bodies too large to cache, websockets, ESI and hiding tags"),
 		}
 		if len(r.IgnoredFields) > 0 {
 			rows = append(rows, row("Has no effect", strings.Join(r.IgnoredFields, ", ")))

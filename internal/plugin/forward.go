@@ -16,18 +16,17 @@ import (
 
 	"github.com/zonewise/zonewise/internal/outcome"
 	"github.com/zonewise/zonewise/internal/varnish/backends"
-	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 )
 
 // forward is the purge.Dialer for a caller outside the cluster. It opens no local port.
-func (s *session) forward(ctx context.Context, pod backends.Endpoint) (io.ReadWriteCloser, error) {
+func (s *session) forward(ctx context.Context, pod backends.Endpoint, port int) (io.ReadWriteCloser, error) {
 	type result struct {
 		tunnel *tunnel
 		err    error
 	}
 	opened := make(chan result)
 	go func() { // client-go's dialers take no context
-		t, err := s.openTunnel(pod)
+		t, err := s.openTunnel(pod, port)
 		select {
 		case opened <- result{t, err}:
 		case <-ctx.Done():
@@ -48,7 +47,7 @@ func (s *session) forward(ctx context.Context, pod backends.Endpoint) (io.ReadWr
 }
 
 // openTunnel dials as kubectl port-forward does: through a WebSocket, else with plain SPDY.
-func (s *session) openTunnel(pod backends.Endpoint) (_ *tunnel, err error) {
+func (s *session) openTunnel(pod backends.Endpoint, port int) (_ *tunnel, err error) {
 	defer outcome.Recover(&err)
 	url := s.api.Kube.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("portforward").URL()
 	webSocket, err := portforward.NewSPDYOverWebsocketDialerForStreaming(url, s.api.Config)
@@ -70,7 +69,7 @@ func (s *session) openTunnel(pod backends.Endpoint) (_ *tunnel, err error) {
 	open := func(streamType string) (httpstream.Stream, error) {
 		headers := http.Header{}
 		headers.Set(corev1.StreamType, streamType)
-		headers.Set(corev1.PortHeader, strconv.Itoa(v1alpha1.AdminPort))
+		headers.Set(corev1.PortHeader, strconv.Itoa(port))
 		headers.Set(corev1.PortForwardRequestIDHeader, "0")
 		return connection.CreateStream(headers)
 	}
@@ -90,7 +89,7 @@ func (s *session) openTunnel(pod backends.Endpoint) (_ *tunnel, err error) {
 	return t, nil
 }
 
-// tunnel is a connection to one pod's management port.
+// tunnel is a connection to a port of one pod.
 type tunnel struct {
 	io.ReadWriter
 	connection httpstream.Connection

@@ -62,7 +62,7 @@ func TestPanicInAParallelReadFailsTheCommand(t *testing.T) {
 }
 
 func TestPanicInAPortForwardFailsTheDial(t *testing.T) {
-	_, err := panickingSession(t, "/portforward").forward(t.Context(), backends.Endpoint{Namespace: "shop", Name: "web-0"})
+	_, err := panickingSession(t, "/portforward").forward(t.Context(), backends.Endpoint{Namespace: "shop", Name: "web-0"}, 6082)
 	if err == nil || !strings.Contains(err.Error(), "panic: a bug") {
 		t.Errorf("have %v", err)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,27 +22,30 @@ type purgeReport struct {
 func (s *session) purgeCommand() *cobra.Command {
 	var request purge.Request
 	command := &cobra.Command{
-		Use:   "purge NAME (URL | --pattern REGEXP)",
+		Use:   "purge NAME (URL... | --pattern REGEXP | --tag TAG...)",
 		Short: "Invalidate cached objects on every pod of a VarnishCluster",
 		Example: `  kubectl zonewise purge web /products/42
   kubectl zonewise purge web https://shop.example/products/42
-  kubectl zonewise purge web --pattern '^/products/' --host shop.example`,
-		Args:              needs(1, 2),
+  kubectl zonewise purge web --pattern '^/products/' --host shop.example
+  kubectl zonewise purge web --tag product:42 --tag category:7`,
+		Args:              needs(1, math.MaxInt),
 		ValidArgsFunction: s.completer(s.completeVarnishCluster),
 		RunE: s.run(func(ctx context.Context, args []string) (report, error) {
-			if len(args) > 1 {
-				request.URL = args[1]
+			if request.URLs = args[1:]; len(request.URLs) == 1 {
+				request.URL, request.URLs = args[1], nil
 			}
 			return s.purge(ctx, varnishName(args[0]), request)
 		}),
 	}
 	command.Flags().StringVar(&request.Pattern, "pattern", "", "A regular `expression` to search for in each object's path and query")
-	command.Flags().StringVar(&request.Host, "host", "", "Purge a path or a pattern on this host only")
+	command.Flags().StringSliceVar(&request.Tags, "tag", nil, "Purge the objects with this `tag`; repeat it, or separate tags with commas")
+	command.Flags().StringVar(&request.Host, "host", "", "Purge paths, a pattern or tags on this host only")
 	return command
 }
 
 func (s *session) purge(ctx context.Context, name string, request purge.Request) (report, error) {
-	if err := request.Validate(); err != nil {
+	targets, err := request.Targets()
+	if err != nil {
 		return nil, err
 	}
 	if name == "" {
@@ -69,7 +73,8 @@ func (s *session) purge(ctx context.Context, name string, request purge.Request)
 		return nil, err
 	}
 
-	results, err := purge.Purge(ctx, request, backends.Peers(vc, pods, nodeSet{}.labels), secret.Data[key], s.forward)
+	sender := purge.Sender{Dial: s.forward, Secret: func() ([]byte, error) { return secret.Data[key], nil }}
+	results, err := sender.Purge(ctx, targets, backends.Peers(vc, pods, nodeSet{}.labels))
 	if results == nil {
 		return nil, err
 	}
@@ -80,10 +85,13 @@ func (r *purgeReport) print(p *page) {
 	p.heading("%s %s", r.Kind, r.path())
 	rows := [][]string{row("POD", "RESULT")}
 	for _, result := range r.Results {
-		if result.Purged {
-			rows = append(rows, row(result.Pod, "purged"))
-		} else {
+		switch {
+		case !result.Purged:
 			rows = append(rows, row(result.Pod, "MISSED: "+result.Error))
+		case result.Warning != "":
+			rows = append(rows, row(result.Pod, "purged, but "+result.Warning))
+		default:
+			rows = append(rows, row(result.Pod, "purged"))
 		}
 	}
 	p.table(rows...)

@@ -1096,7 +1096,18 @@ spec:
                       Enabled creates the ClusterIP Service <name>-purge and the Secret <name>-varnish-purge,
                       whose key "token" is the bearer token. It restarts nothing.
                     type: boolean
+                  fromBackends:
+                    description: |-
+                      FromBackends lets the Service take the PURGE and BAN requests that Drupal, Magento, WordPress and
+                      FOSHttpCache send, also on port 80. They need no token, and must come from a pod that backend selects.
+                    type: boolean
                 type: object
+                x-kubernetes-validations:
+                - message: 'fromBackends needs enabled: true'
+                  optionalOldSelf: true
+                  rule: oldSelf.hasValue() && (self == oldSelf.value() || self !=
+                    self) || (!has(self.fromBackends) || !self.fromBackends || has(self.enabled)
+                    && self.enabled)
               replicas:
                 default: 1
                 description: Replicas is the number of Varnish pods.

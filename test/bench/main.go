@@ -31,6 +31,7 @@ var scenarios = []scenario{
 	{"agent", benchAgent},
 	{"agent-large", benchAgentLarge},
 	{"agent-compile", benchCompile},
+	{"purge", benchPurge},
 	{"couchbase", benchCouchbase},
 	{"plugin", benchPlugin},
 	{"caches", benchCaches},

@@ -103,6 +103,12 @@ func TestPlugin(t *testing.T) {
 		framework.Must(plugin("purge", "web", "--pattern", `^/a/\d`))(t)
 		expectCache(t, "MISS", "/a/1", "/a/2")
 		expectCache(t, "HIT", "/b")
+		if out := framework.Must(plugin("purge", "web", "/a/2", "/b"))(t); strings.Contains(out, "purged, but") {
+			t.Errorf("the purge did not go through the agents:\n%s", out)
+		}
+		framework.Must(plugin("purge", "web", "--tag", "unused"))(t)
+		expectCache(t, "MISS", "/a/2", "/b")
+		expectCache(t, "HIT", "/a/1")
 	})
 
 	t.Run("purge fails when a pod is out of reach", func(t *testing.T) {

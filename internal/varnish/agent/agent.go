@@ -95,7 +95,7 @@ func Run(ctx context.Context, config Config) error {
 	a.traffic, a.background = traffic.NewQueue("traffic", a.syncTraffic), background.NewQueue("background", a.syncBackground)
 	a.inputs = newInputs(ctx, config, api, func(delay time.Duration) { a.traffic.AddAfter(followKey, delay) })
 	a.reporter = newReporter(ctx, config, api, a.inputs, func(delay time.Duration) { a.background.AddAfter(reportKey, delay) })
-	a.purger = &purger{config: config, inputs: a.inputs, metrics: a.metrics, running: &running}
+	a.purger = newPurger(ctx, config, a.inputs, a.metrics, &running)
 	a.inputs.cluster.OnChange(ctx, func(_, vc *v1alpha1.VarnishCluster) {
 		a.background.Add(purgeKey)
 		if vc != nil && config.SetLogging != nil {

@@ -96,6 +96,10 @@ func (a *agent) serve(ctx context.Context, r *revision, s *snapshot) error {
 	if s.terminating {
 		rendered.CloseConnections()
 	}
+	served, err := a.addStamps(ctx, rendered)
+	if err != nil {
+		return err
+	}
 	next := &loaded{
 		Name: fmt.Sprintf("%s%s-%d", vclPrefix, r.resourceVersion, time.Now().UnixNano()), Digest: rendered.Digest(),
 		Declared: rendered.Declared, Probes: rendered.Probes, Draining: s.terminating,
@@ -124,6 +128,7 @@ func (a *agent) serve(ctx context.Context, r *revision, s *snapshot) error {
 		a.restoreFiles(ctx, s.view)
 		return err
 	}
+	served()
 	a.pace = pace{finished: time.Now(), took: time.Since(start)}
 	if a.active == nil {
 		a.warmingSince = time.Now()

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -31,6 +32,9 @@ type inputs struct {
 	cluster     *controller.Cache[*v1alpha1.VarnishCluster]
 	self, peers *controller.Cache[*corev1.Pod]
 	nodes       *controller.Cache[*corev1.Node]
+
+	// backendCaches holds the watches of the last snapshot, for other goroutines.
+	backendCaches atomic.Pointer[[]*controller.Cache[*corev1.Pod]]
 
 	// The rest belongs to the caller of snapshot.
 	configMapName string
@@ -113,6 +117,18 @@ func (in *inputs) nodeLabels(name string) map[string]string {
 	return nil
 }
 
+// backendPods returns the pods that are watched as backends now, also while a compile holds snapshots up.
+func (in *inputs) backendPods() (pods []*corev1.Pod, known bool) {
+	caches := in.backendCaches.Load()
+	if caches == nil {
+		return nil, false
+	}
+	for _, cache := range *caches {
+		pods = append(pods, cache.List("")...)
+	}
+	return pods, true
+}
+
 // snapshot points the watches at what the spec names and reads them. If it cannot yet, it says
 // what it waits for.
 func (in *inputs) snapshot() (s *snapshot, waitingFor string) {
@@ -140,13 +156,15 @@ func (in *inputs) snapshot() (s *snapshot, waitingFor string) {
 
 	var pods []*corev1.Pod
 	var problems []string
+	var caches []*controller.Cache[*corev1.Pod]
 	for _, query := range queries(in.selecting) {
 		if w := in.pods[query]; w.HasSynced() {
-			pods = append(pods, w.List("")...)
+			pods, caches = append(pods, w.List("")...), append(caches, w.Cache)
 		} else {
 			problems = append(problems, fmt.Sprintf("namespace %s is missing, or the pod may not list its pods", query.namespace))
 		}
 	}
+	in.backendCaches.Store(&caches)
 	selection := backends.Select(in.selecting, pods, in.nodeLabels)
 	if problem := selection.Problem(); problem != "" {
 		problems = append(problems, problem)

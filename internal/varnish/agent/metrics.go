@@ -32,7 +32,7 @@ func newMetrics() *metrics {
 			Name: prefix + "reloads_total", Help: "Attempts to load a VCL by result: success or error.",
 		}, []string{"result"}),
 		purges: prometheus.NewCounterVec(prometheus.CounterOpts{
-			Name: prefix + "purges_total", Help: "Valid purge requests by result: success, or error if a pod was missed.",
+			Name: prefix + "purges_total", Help: "Purge requests by result: success, error if a pod was missed, or refused.",
 		}, []string{"result"}),
 		reloadSeconds: prometheus.NewHistogram(prometheus.HistogramOpts{
 			Name: prefix + "reload_duration_seconds", Help: "Time from writing a VCL to serving it.", Buckets: prometheus.ExponentialBuckets(0.05, 2, 9),
@@ -60,9 +60,16 @@ func newMetrics() *metrics {
 		m.reloads.WithLabelValues(result)
 		m.purges.WithLabelValues(result)
 	}
+	m.purges.WithLabelValues("refused")
 	m.registry.MustRegister(m.reloads, m.purges, m.reloadSeconds, m.switches, m.childRestarts, m.vclError, m.crossZone, m.backends, m.weights,
 		controller.Syncs, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return m
+}
+
+func (m *metrics) observePodsBehind(count func() int) {
+	m.registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "zonewise_agent_pods_behind_on_purges", Help: "Pods that are out of reach, and for which this agent keeps purges.",
+	}, func() float64 { return float64(count()) }))
 }
 
 func (m *metrics) observe(view vcl.View, w weights.Weights, vclError bool) {

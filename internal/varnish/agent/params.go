@@ -18,6 +18,10 @@ var defaultParams = map[string]string{
 	// varnishd keeps a purge for as long as it has an older object that nobody asks for. Past
 	// this many it drops such objects.
 	"ban_cutoff": "100000",
+	// Until a ban is this many seconds old, only hits test it, and the list of bans grows.
+	"ban_lurker_age": "2",
+	// A page's tags may take 64 KiB, and as much again when their lines are joined.
+	"http_resp_hdr_len": "72k", "http_resp_size": "96k", "workspace_backend": "224k",
 	// A fetch that has evicted this many objects and needs more room is cut short.
 	"nuke_limit": "1000000000",
 	// A response that takes longer to send is cut short, however steadily the client reads.

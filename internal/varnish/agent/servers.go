@@ -13,6 +13,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/zonewise/zonewise/internal/varnish/admin"
+	"github.com/zonewise/zonewise/internal/varnish/purge"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 )
 
@@ -40,6 +41,7 @@ func (a *agent) listen(ctx context.Context, running *sync.WaitGroup) error {
 			fmt.Fprintln(w, "serving", s.vcl)
 		}
 	})
+	health.Handle("POST "+purge.MessagePath, a.purger.messages())
 	// A compressor takes a megabyte, which a few kilobytes of text do not repay.
 	own := http.NewServeMux()
 	own.Handle("GET /metrics", promhttp.HandlerFor(a.metrics.registry, promhttp.HandlerOpts{DisableCompression: true}))

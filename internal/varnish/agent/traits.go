@@ -2,7 +2,10 @@ package agent
 
 import (
 	"context"
+	"os"
+	"path/filepath"
 	"regexp"
+	"slices"
 	"time"
 
 	"github.com/zonewise/zonewise/internal/varnish/vcl"
@@ -24,6 +27,15 @@ func (v *varnishd) readTraits(ctx context.Context) (vcl.Varnishd, error) {
 			traits.Storages = append(traits.Storages, match[1])
 		}
 	}
+	vmods, err := v.Param(ctx, "vmod_path")
+	if err != nil {
+		return traits, err
+	}
+	// The agent's container runs the same image as varnishd.
+	traits.HasVTC = slices.ContainsFunc(filepath.SplitList(vmods.Value), func(dir string) bool {
+		_, err := os.Stat(filepath.Join(dir, "libvmod_vtc.so"))
+		return err == nil
+	})
 	timeout, err := v.Param(ctx, "first_byte_timeout")
 	traits.FirstByteTimeout, _ = time.ParseDuration(timeout.Value + "s") // "never" gives 0
 	return traits, err

@@ -29,6 +29,8 @@ type Backend struct {
 	NodeLabels map[string]string `json:"-"`
 	// Serving is false for a pod that gets no traffic now, but may at any moment.
 	Serving bool `json:"serving"`
+	// Terminating is true for one of Peers that is being deleted.
+	Terminating bool `json:"-"`
 }
 
 // Reason says why a selected pod is not a backend.
@@ -109,11 +111,22 @@ func Peers(vc *v1alpha1.VarnishCluster, pods []*corev1.Pod, nodeLabels NodeLabel
 	var peers []Backend
 	for _, pod := range pods {
 		if isPeer(vc, pod) && addressable(pod) && !finished(pod) {
-			peers = append(peers, newBackend(pod, v1alpha1.VarnishPort, nodeLabels, Ready(pod) && pod.DeletionTimestamp == nil))
+			peer := newBackend(pod, v1alpha1.VarnishPort, nodeLabels, Ready(pod) && pod.DeletionTimestamp == nil)
+			peer.Terminating = pod.DeletionTimestamp != nil
+			peers = append(peers, peer)
 		}
 	}
 	slices.SortFunc(peers, byIP)
 	return peers
+}
+
+// HasAddress reports whether a pod that the cluster selects, ready or not, is at an address. One that
+// has finished is not, since another pod may have its address by now.
+func HasAddress(vc *v1alpha1.VarnishCluster, pods []*corev1.Pod, address netip.Addr) bool {
+	return slices.ContainsFunc(selected(vc, pods), func(pod *corev1.Pod) bool {
+		ip, err := netip.ParseAddr(pod.Status.PodIP)
+		return err == nil && ip == address && !finished(pod)
+	})
 }
 
 // PeerLabels returns the labels of the named cluster's Varnish pods in its namespace.

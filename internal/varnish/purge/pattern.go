@@ -1,7 +1,6 @@
 package purge
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"regexp"
@@ -20,30 +19,89 @@ const (
 	longURL = 1000
 )
 
-// matchPattern returns an expression that matches whatever pattern does, within maxSteps.
-func matchPattern(pattern string) (string, error) {
+// checkURLPattern says what is wrong with a pattern for URLs, if anything.
+func checkURLPattern(field, pattern string) error {
 	if wholeURL.MatchString(strings.TrimPrefix(pattern, "^")) {
-		return "", errors.New("pattern is matched against the path and query only: give the host separately")
+		return fmt.Errorf("%s is matched against the path and query only: give the host separately", field)
 	}
+	_, err := bounded(field, pattern, wholeText)
+	return err
+}
+
+// anchoring says where the ^ and the $ of a pattern match.
+type anchoring bool
+
+const (
+	wholeText anchoring = false
+	// anyWord is for a header that holds several values, with spaces or commas between them.
+	anyWord anchoring = true
+)
+
+// expression is a regular expression, and the most steps that it takes at one position.
+type expression struct {
+	text  string
+	steps float64
+}
+
+// bounded returns an expression that matches whatever pattern does, within maxSteps.
+func bounded(field, pattern string, anchors anchoring) (expression, error) {
 	if strings.ContainsFunc(pattern, func(r rune) bool { return r > unicode.MaxASCII }) {
-		return "", errors.New("pattern is matched against the URL as clients send it: write accents percent-encoded, such as %C3%A9")
+		return expression{}, fmt.Errorf("%s is matched against what clients send: write accents percent-encoded, such as %%C3%%A9", field)
 	}
 	re, err := syntax.Parse(pattern, syntax.Perl)
 	if err != nil {
-		return "", fmt.Errorf("pattern: %w", err)
+		return expression{}, fmt.Errorf("%s: %w", field, err)
 	}
 	trimStars(re)
+	if anchors == anyWord {
+		anchorOnSeparators(re)
+	}
 	// The parser merges alternatives such as \w|\d, so only its own text has the cost that we work out.
 	// A space would end the ban's argument.
-	expression := strings.ReplaceAll(re.String(), " ", `\x20`)
-	switch {
-	case costOf(re, longestURL).steps <= maxSteps:
-		return expression, nil
-	case costOf(re, longURL).steps <= maxSteps:
-		return fmt.Sprintf("^.{%d}|%s", longURL, expression), nil
+	text := strings.ReplaceAll(re.String(), " ", `\x20`)
+	switch long, short := costOf(re, longestURL).steps, costOf(re, longURL).steps; {
+	case long <= maxSteps && anchors == wholeText:
+		return expression{text, long}, nil
+	case long <= maxSteps:
+		// Several values may be longer than any one.
+		return expression{fmt.Sprintf("^.{%d}|%s", longestURL, text), long}, nil
+	case short <= maxSteps:
+		return expression{fmt.Sprintf("^.{%d}|%s", longURL, text), short}, nil
 	default:
-		return "", errors.New("pattern can match in so many ways that it could crash Varnish: use at most two wildcards such as .*, and none inside a repeated group")
+		return expression{}, fmt.Errorf("%s can match in so many ways that it could crash Varnish: use at most two wildcards such as .*, and none inside a repeated group", field)
 	}
+}
+
+func anchorOnSeparators(re *syntax.Regexp) {
+	for _, sub := range re.Sub {
+		anchorOnSeparators(sub)
+	}
+	if anchor := *re; anchor.Op == syntax.OpBeginText || anchor.Op == syntax.OpEndText {
+		*re = syntax.Regexp{Op: syntax.OpAlternate, Sub: []*syntax.Regexp{&anchor, {Op: syntax.OpCharClass, Rune: []rune{' ', ' ', ',', ','}}}}
+	}
+}
+
+// join makes alternatives of short expressions. One with a counted repeat stays alone, since PCRE
+// may find it too large, and would refuse the others with it.
+func join(expressions []expression) (joined []string) {
+	const short = 256
+	var open expression
+	for _, e := range expressions {
+		switch group := "(?:" + e.text + ")"; {
+		case len(e.text) > short || strings.Contains(e.text, "{"):
+			joined = append(joined, e.text)
+		case open.text == "":
+			open = expression{group, e.steps}
+		case open.steps+e.steps+1 > maxSteps || len(open.text)+len(group) > maxExpression/2:
+			joined, open = append(joined, open.text), expression{group, e.steps}
+		default:
+			open = expression{open.text + "|" + group, open.steps + e.steps + 1}
+		}
+	}
+	if open.text != "" {
+		joined = append(joined, open.text)
+	}
+	return joined
 }
 
 // trimStars drops a repeat at either end, which a search does not need.

@@ -1,4 +1,8 @@
 // Package purge invalidates cached objects on every Varnish pod of a cluster.
+//
+// A Request becomes Targets, which a Sender takes to the agent of each pod. There Local turns them
+// into bans, and repeats those for the fetches that were in flight. Agents send through a
+// Broadcaster, which merges purges and keeps them for the pods that are out of reach.
 package purge
 
 import (
@@ -6,92 +10,75 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net"
 	"slices"
-	"strconv"
-	"time"
-
-	"golang.org/x/sync/errgroup"
+	"sync"
 
 	"github.com/zonewise/zonewise/internal/outcome"
-	"github.com/zonewise/zonewise/internal/varnish/admin"
 	"github.com/zonewise/zonewise/internal/varnish/backends"
-	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 )
-
-const (
-	// Timeout bounds the wait for one pod, whose management port may be busy with a compile.
-	Timeout = 15 * time.Second
-
-	podsAtOnce = 32
-)
-
-// Dialer opens a connection to a Varnish pod's management port, v1alpha1.AdminPort.
-type Dialer func(ctx context.Context, pod backends.Endpoint) (io.ReadWriteCloser, error)
-
-// Direct is the Dialer for a caller on the pod network.
-func Direct(ctx context.Context, pod backends.Endpoint) (io.ReadWriteCloser, error) {
-	return (&net.Dialer{}).DialContext(ctx, "tcp", net.JoinHostPort(pod.IP, strconv.Itoa(v1alpha1.AdminPort)))
-}
 
 // Result is the outcome on one pod.
 type Result struct {
 	Pod    string `json:"pod"`
 	Purged bool   `json:"purged"`
 	Error  string `json:"error,omitempty"`
+	// Warning says what a purge could not promise on a pod that it reached.
+	Warning string `json:"warning,omitempty"`
 }
 
-// Purge bans what request names on each of pods, which come from backends.Peers, and returns
-// their results sorted by name. The error is nil only if there are pods and none was missed.
-func Purge(ctx context.Context, request Request, pods []backends.Backend, secret []byte, dial Dialer) ([]Result, error) {
-	ban, err := request.ban()
-	if err != nil {
-		return nil, err
-	}
-	if len(pods) == 0 {
-		return nil, errors.New("the cluster has no running Varnish pod")
-	}
-	results := make([]Result, len(pods))
-	var group errgroup.Group
-	group.SetLimit(podsAtOnce)
-	for i, pod := range pods {
-		group.Go(func() error {
-			err := banOn(ctx, pod.Endpoint, ban, secret, dial)
-			results[i] = Result{Pod: pod.Name, Purged: err == nil}
-			if err != nil {
-				results[i].Error = outcome.Truncate(err.Error())
-			}
-			return err
-		})
-	}
-	err = group.Wait()
-	slices.SortFunc(results, func(a, b Result) int { return cmp.Compare(a.Pod, b.Pod) })
-	if err != nil {
-		missed := slices.DeleteFunc(slices.Clone(results), func(r Result) bool { return r.Purged })
-		err = fmt.Errorf("%d of %d pods were not purged", len(missed), len(results))
+// Purge is for a caller that does not stay: it leaves the purge with the agents for the pods that
+// it misses. It returns a result for each of pods, which come from backends.Peers, sorted by name.
+// The error is nil only if there are pods and none was missed.
+func (s Sender) Purge(ctx context.Context, targets Targets, pods []backends.Backend) ([]Result, error) {
+	results, err := onEach(pods, func(pod backends.Backend) (Receipt, error) { return s.send(ctx, pod, targets) })
+	if missed := missedPods(results); len(missed) > 0 {
+		reached := slices.DeleteFunc(slices.Clone(pods), func(pod backends.Backend) bool { return !pod.Serving || slices.Contains(missed, pod.Name) })
+		if keepErr := s.handOver(ctx, targets, missed, reached); keepErr != nil {
+			err = fmt.Errorf("%w, and %w", err, keepErr)
+		}
 	}
 	return results, err
 }
 
-func banOn(ctx context.Context, pod backends.Endpoint, ban []string, secret []byte, dial Dialer) (err error) {
-	defer outcome.Recover(&err)
-	ctx, cancel := context.WithTimeout(ctx, Timeout)
-	defer cancel()
-	conn, err := dial(ctx, pod)
-	if err != nil {
-		return err
+// onEach purges all pods at once, so that none waits for another.
+func onEach(pods []backends.Backend, purge func(backends.Backend) (Receipt, error)) ([]Result, error) {
+	if len(pods) == 0 {
+		return nil, errors.New("the cluster has no running Varnish pod")
 	}
-	client, err := admin.Login(ctx, conn, secret)
-	if err != nil {
-		return err
+	results, receipts := make([]Result, len(pods)), make([]Receipt, len(pods))
+	round := func(wanted func(i int) bool) {
+		var group sync.WaitGroup
+		for i, pod := range pods {
+			if !wanted(i) {
+				continue
+			}
+			group.Go(func() {
+				var err error
+				receipts[i], err = purge(pod)
+				results[i] = Result{Pod: pod.Name, Purged: err == nil, Warning: receipts[i].Warning}
+				if err != nil {
+					results[i].Error = outcome.Truncate(err.Error())
+				}
+			})
+		}
+		group.Wait()
 	}
-	defer client.Close()
-	if _, err = client.Do(ctx, "ban", ban...); admin.Refused(err) {
-		// A pod that is still starting has cached nothing.
-		if running, statusErr := client.Running(ctx); statusErr == nil && !running {
-			return nil
+	round(func(int) bool { return true })
+	// A pod may have fetched from another just after its own purge, and before the other's.
+	round(func(i int) bool { return results[i].Purged && receipts[i].Tiered })
+
+	slices.SortFunc(results, func(a, b Result) int { return cmp.Compare(a.Pod, b.Pod) })
+	if missed := missedPods(results); len(missed) > 0 {
+		return results, fmt.Errorf("%d of %d pods were not purged", len(missed), len(results))
+	}
+	return results, nil
+}
+
+func missedPods(results []Result) (names []string) {
+	for _, result := range results {
+		if !result.Purged {
+			names = append(names, result.Pod)
 		}
 	}
-	return err
+	return names
 }

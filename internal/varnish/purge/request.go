@@ -9,97 +9,130 @@ import (
 	"unicode"
 )
 
-// MaxLength bounds each field of a request, in bytes.
-const MaxLength = 8192
+const (
+	// MaxLength bounds each URL, pattern, tag and host of a request, in bytes.
+	MaxLength = 8192
+	// MaxSize bounds a whole request, in bytes.
+	MaxSize = 64 << 10
+)
 
-// Request says what to invalidate. It has a URL or a pattern.
+// Request says what to invalidate. It has URLs, a pattern or tags.
 type Request struct {
 	// URL is a path with its query, which matches on every host, or a whole http(s) URL.
 	URL string `json:"url,omitempty"`
+	// URLs holds more of them.
+	URLs []string `json:"urls,omitempty"`
 	// Pattern is a regular expression, which is searched for in the path and query.
 	Pattern string `json:"pattern,omitempty"`
-	// Host restricts a path or a pattern to one host, on any port.
+	// Tags matches each object that has one of them.
+	Tags []string `json:"tags,omitempty"`
+	// Host restricts paths, a pattern or tags to one host, on any port.
 	Host string `json:"host,omitempty"`
 }
 
-// Validate says what is wrong with the request, if anything.
-func (r Request) Validate() error {
-	_, err := r.ban()
-	return err
+// Targets returns what the request names, or what is wrong with it.
+func (r Request) Targets() (Targets, error) {
+	pattern, patternErr := clean("pattern", r.Pattern)
+	host, hostErr := clean("host", r.Host)
+	if err := errors.Join(patternErr, hostErr); err != nil {
+		return nil, err
+	}
+	scope, err := hostScope(host)
+	if err != nil {
+		return nil, err
+	}
+
+	var targets Targets
+	hasURL := strings.TrimSpace(r.URL) != ""
+	hasURLs, hasPattern, hasTags := hasURL || len(r.URLs) > 0, pattern != "", len(r.Tags) > 0
+	switch {
+	case hasURLs && !hasPattern && !hasTags:
+		if targets, err = listTargets("urls", r.URLs, scope, urlTarget); err == nil && hasURL {
+			var target Target
+			target, err = urlTarget("url", r.URL, scope)
+			targets = append(targets, target)
+		}
+	case hasPattern && !hasURLs && !hasTags:
+		targets, err = Targets{{Scope: scope, Pattern: pattern}}, checkURLPattern("pattern", pattern)
+	case hasTags && !hasURLs && !hasPattern:
+		targets, err = listTargets("tags", r.Tags, scope, tagTarget)
+	default:
+		err = errors.New("set either url or pattern, or else a list in urls or tags")
+	}
+	if err != nil {
+		return nil, err
+	}
+	if len(strings.Join(r.URLs, ""))+len(strings.Join(r.Tags, "")) > MaxSize {
+		return nil, fmt.Errorf("the request is longer than the limit of %d bytes: split it", MaxSize)
+	}
+	return targets, nil
 }
 
-// ban returns the arguments of varnishd's ban command. They test the request and not the
-// object, so that they work with any VCL.
-func (r Request) ban() ([]string, error) {
-	target, pattern, host := strings.TrimSpace(r.URL), strings.TrimSpace(r.Pattern), strings.TrimSpace(r.Host)
-	for _, field := range [][2]string{{"url", target}, {"pattern", pattern}, {"host", host}} {
-		if len(field[1]) > MaxLength {
-			return nil, fmt.Errorf("%s is longer than the limit of %d bytes", field[0], MaxLength)
-		}
-		if strings.ContainsFunc(field[1], unicode.IsControl) {
-			return nil, fmt.Errorf("%s holds a control character", field[0])
+func listTargets(field string, list []string, scope Scope, parse func(field, text string, scope Scope) (Target, error)) (Targets, error) {
+	targets := make(Targets, len(list))
+	for i, text := range list {
+		var err error
+		if targets[i], err = parse(fmt.Sprintf("%s[%d]", field, i), text, scope); err != nil {
+			return nil, err
 		}
 	}
+	return targets, nil
+}
 
-	var ban []string
-	switch {
-	case (target == "") == (pattern == ""):
-		return nil, errors.New("set either url or pattern")
-	case pattern != "":
-		expression, err := matchPattern(pattern)
-		if err != nil {
-			return nil, err
-		}
-		ban = []string{"req.url", "~", expression}
-	default:
-		urlHost, path, err := split(target)
-		if err != nil {
-			return nil, err
-		}
-		if urlHost != "" && host != "" {
-			return nil, errors.New("url already names a host, so leave host out")
-		}
-		host += urlHost
-		ban = matchPath(path)
+// clean trims a value, and checks what holds for every field.
+func clean(field, text string) (string, error) {
+	switch text = strings.TrimSpace(text); {
+	case len(text) > MaxLength:
+		return "", fmt.Errorf("%s is longer than the limit of %d bytes", field, MaxLength)
+	case strings.ContainsFunc(text, unicode.IsControl):
+		return "", fmt.Errorf("%s holds a control character", field)
 	}
+	return text, nil
+}
+
+// hostScope takes "" for every host.
+func hostScope(host string) (Scope, error) {
 	if host == "" {
-		return ban, nil
+		return Scope{}, nil
 	}
 	parsed, err := url.Parse("//" + host)
 	if err != nil || parsed.Host != host || parsed.Hostname() == "" {
-		return nil, fmt.Errorf("host %q is not a host name, such as example.com", host)
+		return Scope{}, fmt.Errorf("host %q is not a host name, such as example.com", host)
 	}
-	return append(ban, "&&", "req.http.host", "~", `(?i)^\[?`+regexp.QuoteMeta(parsed.Hostname())+`\]?(:\d+)?$`), nil
+	return Scope{Host: `(?i)(?:^|,)\[?` + quote(parsed.Hostname()) + `\]?(?::\d+)?$`}, nil
 }
 
 var wholeURL = regexp.MustCompile(`^(?i:https?\??)://([^/?]+)`)
 
-// split leaves the path as it was written, since that is how Varnish compares it.
-func split(target string) (host, path string, err error) {
-	path, _, _ = strings.Cut(target, "#")
-	if match := wholeURL.FindStringSubmatch(path); match != nil {
-		return match[1], "/" + strings.TrimPrefix(path[len(match[0]):], "/"), nil
+// urlTarget leaves the path as it was written, since that is how Varnish compares it.
+func urlTarget(field, text string, scope Scope) (Target, error) {
+	text, err := clean(field, text)
+	if err != nil {
+		return Target{}, err
 	}
-	if !strings.HasPrefix(path, "/") {
-		return "", "", fmt.Errorf("url %q must start with /, http:// or https://", target)
+	path, _, _ := strings.Cut(text, "#")
+	switch match := wholeURL.FindStringSubmatch(path); {
+	case match != nil && scope.Host != "":
+		err = fmt.Errorf("%s already names a host, so leave host out", field)
+	case match != nil:
+		path = "/" + strings.TrimPrefix(path[len(match[0]):], "/")
+		if scope, err = hostScope(match[1]); err != nil {
+			err = fmt.Errorf("%s: %w", field, err)
+		}
+	case !strings.HasPrefix(path, "/"):
+		err = fmt.Errorf("%s %q must start with /, http:// or https://", field, text)
 	}
-	return "", path, nil
+	return Target{Scope: scope, Path: path}, err
 }
 
-// matchPath lets a space or an accent match in each form in which clients send it.
-func matchPath(path string) []string {
-	var pattern strings.Builder
-	exact := true
-	for _, c := range []byte(path) {
-		if c == ' ' || c > unicode.MaxASCII {
-			exact = false
-			fmt.Fprintf(&pattern, `(?:\x%02x|(?i:%%%02x))`, c, c)
-		} else {
-			pattern.WriteString(regexp.QuoteMeta(string(c)))
-		}
+func tagTarget(field, text string, scope Scope) (Target, error) {
+	tag, err := clean(field, text)
+	switch {
+	case err != nil:
+	case tag == "":
+		err = fmt.Errorf("%s is empty", field)
+	case strings.ContainsAny(tag, " ,"):
+		err = fmt.Errorf("%s %q holds a space or a comma, which separate tags: give each tag by itself", field, tag)
 	}
-	if exact {
-		return []string{"req.url", "==", path}
-	}
-	return []string{"req.url", "~", "^" + pattern.String() + "$"}
+	return Target{Scope: scope, Tag: tag}, err
 }

@@ -15,6 +15,8 @@ type Varnishd struct {
 	Storages []string
 	// FirstByteTimeout is that parameter, or zero if it is not known.
 	FirstByteTimeout time.Duration
+	// HasVTC is true if a VCL can import vmod vtc.
+	HasVTC bool
 }
 
 var release = regexp.MustCompile(`(\d{1,3})\.(\d{1,3})\.\d`)

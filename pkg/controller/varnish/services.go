@@ -39,7 +39,12 @@ func newServices(s *snapshot) []*corev1.Service {
 	services := []*corev1.Service{cached, direct, headless}
 	if vc.Spec.Purge.Enabled {
 		// A Service of its own, so that it stays inside whatever type the cache Service has.
-		services = append(services, newService(s, purgeService, servicePort("purge", v1alpha1.PurgePort, intstr.FromInt32(v1alpha1.PurgePort))))
+		target := intstr.FromInt32(v1alpha1.PurgePort)
+		ports := []corev1.ServicePort{servicePort("purge", v1alpha1.PurgePort, target)}
+		if vc.Spec.Purge.FromBackends {
+			ports = append(ports, servicePort("http", 80, target)) // not every application can be told a port
+		}
+		services = append(services, newService(s, purgeService, ports...))
 	}
 	return services
 }

@@ -202,11 +202,12 @@ func (v *varnishPod) awaitSameAs(other *varnishPod) {
 		client := Must(v.Dial(v.Context()))(v.T)
 		defer client.Close()
 		vcls := Must(client.VCLs(v.Context()))(v.T)
+		Must(client.Do(v.Context(), "param.set", "cli_limit", "1M"))(v.T)
 		text, err := client.Do(v.Context(), "vcl.show", "-v", got[v1alpha1.AnnotationActiveVCL])
 		if err != nil || vcls.Active != got[v1alpha1.AnnotationActiveVCL] {
 			text = v.name + " serves " + vcls.Active
 		}
-		got[v1alpha1.AnnotationActiveVCL] = regexp.MustCompile(`(?m)^// VCL.SHOW.*`).ReplaceAllString(text, "")
+		got[v1alpha1.AnnotationActiveVCL] = regexp.MustCompile(`(?m)^// VCL.SHOW.*`).ReplaceAllString(strings.ReplaceAll(text, v.VCLDir, ""), "")
 		return got
 	}
 	Eventually(v.T, func() error {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 
@@ -51,39 +50,34 @@ func TestPurgeInvalidatesWhatItNamesOnEveryPod(t *testing.T) {
 
 	long := "/" + strings.Repeat("a/", 3500)
 	pages := []string{"shop/a", "blog/a", "shop:8080/a", "shop/a?x=1", "shop/ab", "shop/caf%C3%A9%20bar", `shop/q?"&&\n`, "shop/img/1/x.jpg", "shop" + long}
-	missing := func(v *varnishPod) []string {
-		return slices.DeleteFunc(slices.Clone(pages), func(page string) bool {
-			host, path, _ := strings.Cut(page, "/")
-			return v.get("/"+path, "Host", host).hit()
-		})
-	}
-	for _, v := range pods {
-		missing(v)
-	}
-	for request, want := range map[purge.Request][]string{
-		{URL: "/a"}:                           pages[:3],
-		{URL: " https://SHOP/a#top "}:         {"shop/a", "shop:8080/a"},
-		{URL: "/a", Host: "blog"}:             {"blog/a"},
-		{URL: "/a?x=1"}:                       {"shop/a?x=1"},
-		{URL: "/café bar"}:                    {"shop/caf%C3%A9%20bar"},
-		{URL: `/q?"&&\n`}:                     {`shop/q?"&&\n`},
-		{URL: "/.*"}:                          {},
-		{Pattern: `^/a && req.url ~ b`}:       {},
-		{Pattern: `(?i)^/A[a-z]`}:             {"shop/ab"},
-		{Pattern: `.*`, Host: "blog"}:         {"blog/a"},
-		{Pattern: `^/img/\d+/.*\.(jpg|png)$`}: {"shop/img/1/x.jpg"},
+	for _, test := range []struct {
+		request purge.Request
+		want    []string
+	}{
+		{purge.Request{URL: "/a"}, pages[:3]},
+		{purge.Request{URL: " https://SHOP/a#top "}, []string{"shop/a", "shop:8080/a"}},
+		{purge.Request{URL: "/a", Host: "blog"}, []string{"blog/a"}},
+		{purge.Request{URL: "/a?x=1"}, []string{"shop/a?x=1"}},
+		{purge.Request{URL: "/café bar"}, []string{"shop/caf%C3%A9%20bar"}},
+		{purge.Request{URL: `/q?"&&\n`}, []string{`shop/q?"&&\n`}},
+		{purge.Request{URL: "/.*"}, nil},
+		{purge.Request{URL: long}, []string{"shop" + long}},
+		{purge.Request{Pattern: `^/a && req.url ~ b`}, nil},
+		{purge.Request{Pattern: `(?i)^/A[a-z]`}, []string{"shop/ab"}},
+		{purge.Request{Pattern: `.*`, Host: "blog"}, []string{"blog/a"}},
+		{purge.Request{Pattern: `^/img/\d+/.*\.(jpg|png)$`}, []string{"shop/img/1/x.jpg"}},
 		// As written, either of these would crash varnishd on the long URL.
-		{Pattern: `^/(\w|[a-z]|/)*/[^a]$`}: {},
-		{Pattern: `/.*/.*[bx]$`}:           {"shop" + long},
+		{purge.Request{Pattern: `^/(\w|[a-z]|/)*/[^a]$`}, nil},
+		{purge.Request{Pattern: `/.*/.*[bx]$`}, []string{"shop" + long}},
 	} {
-		pods[0].awaitPurge(string(Must(json.Marshal(request))(t)), http.StatusOK,
-			`{"pods":[{"pod":"cache-varnish-0","purged":true},{"pod":"cache-varnish-1","purged":true}]}`)
-		for _, v := range pods {
-			if got := missing(v); !slices.Equal(got, want) {
-				t.Errorf("%+v purged %.40q on %s, want %.40q", request, got, v.name, want)
-			}
-		}
+		body := string(Must(json.Marshal(test.request))(t))
+		expectPurged(pods, pages, body, func() {
+			pods[0].awaitPurge(body, http.StatusOK, `{"pods":[{"pod":"cache-varnish-0","purged":true},{"pod":"cache-varnish-1","purged":true}]}`)
+		}, test.want...)
 	}
+	// What varnishd refuses is not kept, where it would hold up every later purge.
+	pods[0].awaitPurge(`{"pattern":"(?:[a-c][d-f][g-i]){1000}"}`, http.StatusBadGateway, "too large")
+	pods[0].mustPurge(`{"url":"/a"}`)
 
 	// A pod whose cache has not started holds nothing. One that cannot be reached may.
 	starting := s.prepareVarnish("c")

@@ -95,6 +95,8 @@ func TestMistakesExitWithTheirCause(t *testing.T) {
 		"vcl web -n shop -f none.vcl":   "--filename: open none.vcl",
 		"vcl web --default":             "give no name",
 		"purge web -n shop":             "pattern",
+		"purge web -n shop /a b":        `urls[1] "b" must start with /`,
+		"purge web -n shop --tag a,,b":  "tags[1] is empty",
 		"purge web -n shop /a -A":       "unknown shorthand flag",
 		"purge new /a":                  `secrets "new-varnish-secret" not found`,
 		"explian":                       "Did you mean this?",

@@ -77,6 +77,9 @@ func TestDependentsComeAndGo(t *testing.T) {
 	f.Kubectl(slices.Concat([]string{"label"}, objects, []string{"varnish-owner-", "varnish-uid-", "team-"})...)
 	f.awaitLabelled(vc, "shop")
 
+	f.patch(`{"spec":{"purge":{"fromBackends":true}}}`)
+	f.AwaitField("service/web-purge", "{.spec.ports[*].port} {.spec.ports[*].targetPort}", "8236 80 8236 8236")
+
 	f.patch(`{"spec":{"podDisruptionBudget":null,"purge":null,"monitoring":null}}`)
 	f.AwaitGone("pdb/web-varnish-pdb", "service/web-purge", "secret/web-varnish-purge", "configmap/web-grafana-dashboard")
 

@@ -33,6 +33,7 @@ func TestBadSpecsAreRefused(t *testing.T) {
 		`{"backend":{"zoneBalancing":{"type":"Auto"}}}`:                                         `supported values: "disabled", "auto"`,
 		`{"backend":{"zoneBalancing":{"type":"thresholds"}}}`:                                   "at least one entry in thresholds",
 		`{"service":{"port":9131}}`:                                                             "must all differ",
+		`{"purge":{"fromBackends":true}}`:                                                       "fromBackends needs enabled: true",
 		`{"service":{"port":0}}`:                                                                "spec.service.port",
 		`{"varnish":{"args":["-f","/x.vcl"]}}`:                                                  "spec.varnish.args",
 		`{"varnish":{"args":["malloc"]}}`:                                                       "must start with a flag",

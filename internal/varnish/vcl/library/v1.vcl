@@ -10,3 +10,4 @@ include "zonewise/v1/downloads.vcl";
 include "zonewise/v1/esi.vcl";
 include "zonewise/v1/websockets.vcl";
 include "zonewise/v1/hits.vcl";
+include "zonewise/v1/tags.vcl";

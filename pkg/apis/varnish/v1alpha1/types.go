@@ -284,8 +284,12 @@ type GrafanaDashboard struct {
 }
 
 // Purge configures the purge endpoint.
+// +kubebuilder:validation:XValidation:rule="!has(self.fromBackends) || !self.fromBackends || has(self.enabled) && self.enabled",message="fromBackends needs enabled: true"
 type Purge struct {
 	// Enabled creates the ClusterIP Service <name>-purge and the Secret <name>-varnish-purge,
 	// whose key "token" is the bearer token. It restarts nothing.
 	Enabled bool `json:"enabled,omitempty"`
+	// FromBackends lets the Service take the PURGE and BAN requests that Drupal, Magento, WordPress and
+	// FOSHttpCache send, also on port 80. They need no token, and must come from a pod that backend selects.
+	FromBackends bool `json:"fromBackends,omitempty"`
 }
