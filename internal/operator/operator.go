@@ -41,6 +41,7 @@ type Options struct {
 type Operator struct {
 	options Options
 	health  health
+	writes  *writeLimiter
 }
 
 // New returns an operator that has not started.
@@ -49,7 +50,7 @@ func New(options Options) *Operator {
 	options.Config.UserAgent = controller.FieldManager + "/" + version.Version
 	options.Config.DisableCompression = true
 	options.Config.WarningHandlerWithContext = warningLogger{}
-	o := &Operator{options: options, health: health{}}
+	o := &Operator{options: options, health: health{}, writes: newWriteLimiter()}
 	for _, l := range options.Loops {
 		o.health[l.Name] = loop.NewHealth()
 	}
@@ -101,6 +102,7 @@ func (o *Operator) Run(parent context.Context) error {
 func (o *Operator) lead(ctx context.Context, l loop.Loop, env loop.Env, fence fence) (err error) {
 	config := rest.CopyConfig(o.options.Config)
 	config.Wrap(fence.wrap)
+	config.Wrap(o.writes.wrap) // outermost, so that the fence is checked after the wait
 	if env.Set, err = clients.New(config); err != nil {
 		return err
 	}

@@ -90,7 +90,8 @@ func (k children[T]) prune(ctx context.Context, cluster cache.ObjectName, uid ty
 		owner := metav1.GetControllerOfNoCopy(obj)
 		beside := owner != nil && owner.UID == uid
 		elsewhere := owner == nil && obj.GetAnnotations()[annotationOwnerNamespace] != ""
-		if (beside || elsewhere) && !wanted(part, obj.GetNamespace()) {
+		orphan := uid != "" && len(obj.GetOwnerReferences()) == 0
+		if (beside || elsewhere || orphan) && !wanted(part, obj.GetNamespace()) {
 			errs.Record(k.Delete(ctx, obj, "the cluster has no use for it"))
 		}
 	}

@@ -124,6 +124,10 @@ func selectedByServices(s *snapshot, p *plan) error {
 			names = append(names, service.Name)
 		}
 	}
+	if selects(s.vc.Spec.Backend.Selector, s.podLabels) {
+		return outcome.New(reasonSelectedByService, "backend.selector also matches the cluster's own pods, so Service %s reaches them: add a label that only the backends have",
+			noCacheService.name(s.vc))
+	}
 	if slices.Sort(names); len(names) == 0 {
 		return nil
 	}

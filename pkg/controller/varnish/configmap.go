@@ -61,7 +61,11 @@ func adopted(live *corev1.ConfigMap, vc *v1alpha1.VarnishCluster) *corev1.Config
 		configMap.OwnerReferences = append(configMap.OwnerReferences, *ref)
 	}
 	if first := configMap.OwnerReferences[slices.IndexFunc(configMap.OwnerReferences, isCluster)]; first.UID == vc.UID {
-		inherit(&configMap.ObjectMeta, inheritedLabels(vc, true), merged(trackingLabels(live), vclConfigMap.selector(vc)))
+		inherited := inheritedLabels(vc, true)
+		for own := range controller.WithoutListed(live.Labels, live.Annotations[annotationInherited]) {
+			delete(inherited, own)
+		}
+		inherit(&configMap.ObjectMeta, inherited, merged(trackingLabels(live), vclConfigMap.selector(vc)))
 	} else if _, labelled := configMap.Labels[v1alpha1.LabelOwner]; !labelled {
 		configMap.Labels = merged(configMap.Labels, vclConfigMap.selector(vc)) // or the cache would not hold it
 	}

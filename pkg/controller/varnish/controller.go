@@ -25,7 +25,7 @@ import (
 // Name is the loop's name in --controllers.
 const Name = "varnish"
 
-const workers = 8
+const workers, namespaceReserve = 8, 2
 
 var conditionFalse = prometheus.NewDesc("zonewise_varnish_condition_false",
 	"1 for each condition of a VarnishCluster that is false.", loop.ConditionLabels, nil)
@@ -40,7 +40,7 @@ func Loop(options *Options) loop.Loop {
 				return err
 			}
 			c := &varnishController{Env: env, images: images, restoreDelay: options.RestoreDelay}
-			runner := controller.NewRunner(controller.Config{Name: Name, Workers: workers, NamespaceReserve: workers})
+			runner := controller.NewRunner(controller.Config{Name: Name, Workers: workers, NamespaceReserve: namespaceReserve})
 			c.queue = runner.NewQueue(Name, c.sync)
 			caches := c.startInformers(ctx)
 			defer env.Collect(c.collect, conditionFalse)()

@@ -29,7 +29,7 @@ var argoCDIgnores = map[string]string{
 func isTrackingLabel(key string) bool {
 	domain, _, _ := strings.Cut(key, "/")
 	return key == "app.kubernetes.io/instance" || strings.HasSuffix(domain, ".toolkit.fluxcd.io") ||
-		slices.Contains([]string{"argocd.argoproj.io", "kapp.k14s.io", "applyset.kubernetes.io"}, domain)
+		slices.Contains([]string{"argocd.argoproj.io", "kapp.k14s.io", "applyset.kubernetes.io", "objectset.rio.cattle.io"}, domain)
 }
 
 // inheritedLabels returns the cluster's labels that a child gets. Argo CD and Flux leave a child

@@ -20,6 +20,7 @@ var trackingLabels = map[string]string{
 	"kustomize.toolkit.fluxcd.io/namespace": "flux-system",
 	"helm.toolkit.fluxcd.io/name":           "shop",
 	"helm.toolkit.fluxcd.io/namespace":      "flux-system",
+	"objectset.rio.cattle.io/hash":          "0123",
 	"kapp.k14s.io/app":                      "1700000000",
 	"kapp.k14s.io/association":              "v1.0123",
 }
@@ -66,17 +67,21 @@ func TestTrackingLabelsStayOffOwnerlessObjects(t *testing.T) {
 	}
 }
 
-func TestVCLConfigMapKeepsItsOwnTrackingLabel(t *testing.T) {
+func TestVCLConfigMapKeepsItsOwnLabels(t *testing.T) {
 	n := parallelTenant(t)
 	const configMap, instance = "ConfigMap/web-vcl", "app.kubernetes.io/instance"
-	n.Create("{kind: ConfigMap, metadata: {name: web-vcl, labels: {" + instance + ": vcl}}, data: {main.vcl: 'vcl 4.1;'}}")
-	cluster := n.Create(manifests[web], "metadata: {labels: {"+instance+": shop}}")
+	n.Create("{kind: ConfigMap, metadata: {name: web-vcl, labels: {" + instance + ": vcl, tier: config}}, data: {main.vcl: 'vcl 4.1;'}}")
+	cluster := n.Create(manifests[web], "metadata: {labels: {"+instance+": shop, tier: cache}}")
 	adopted := n.Await(configMap, blackbox.OwnedBy(cluster))
-	expectEntries(t, adopted, adopted.GetLabels(), map[string]string{instance: "vcl", "team": "shop"})
+	expectEntries(t, adopted, adopted.GetLabels(), map[string]string{instance: "vcl", "tier": "config", "team": "shop"})
 
 	n.Patch(web, "metadata: {labels: {team: search, "+instance+": null}}")
 	relabelled := n.Await(configMap, blackbox.Has("metadata.labels.team", `"search"`))
-	expectEntries(t, relabelled, relabelled.GetLabels(), map[string]string{instance: "vcl"})
+	expectEntries(t, relabelled, relabelled.GetLabels(), map[string]string{instance: "vcl", "tier": "config"})
+
+	n.Create("{kind: ConfigMap, metadata: {name: other-vcl}, data: {main.vcl: 'vcl 4.1;'}}")
+	n.Patch(web, "spec: {vcl: {configMapName: other-vcl}}")
+	n.Await(configMap, blackbox.Has("metadata.labels", `{"`+instance+`":"vcl","tier":"config"}`))
 }
 
 // awaitNotSelected waits until a Service selects no pod. These namespaces have only Varnish pods.
@@ -111,6 +116,11 @@ func TestNoCacheServiceSelectsNoVarnishPod(t *testing.T) {
 		n.Patch(web, "spec: {backend: {selector: {app: null, team: shop}}}")
 		n.Await("Service/web-no-cache", blackbox.Has("spec.selector", `{"team":"shop"}`))
 		awaitNotSelected(n, "web-no-cache")
+	})
+	t.Run("by the labels that its pods must have", func(t *testing.T) {
+		n := parallelTenant(t)
+		n.Create(manifests[web], "spec: {backend: {selector: {app: null, varnish-owner: web}}}")
+		n.Await(web, blackbox.Condition("PodsIsolated", metav1.ConditionFalse, "SelectedByService", "web-no-cache"))
 	})
 	// That is also how one cache is put in front of another, so it is only reported.
 	t.Run("another cluster's", func(t *testing.T) {

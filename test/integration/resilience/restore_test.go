@@ -187,6 +187,20 @@ func TestReplacedVarnishClusterKeepsItsVCL(t *testing.T) {
 	}
 }
 
+func TestOrphansThatAreNoLongerWantedGo(t *testing.T) {
+	n := parallelTenant(t)
+	restorables[0].create(n)
+	n.Delete(web, metav1.DeletePropagationOrphan)
+	unwanted := []string{"PodDisruptionBudget/web-varnish-pdb", "Service/web-purge", "Secret/web-varnish-purge"}
+	for _, ref := range unwanted {
+		n.Await(ref)
+	}
+	n.Create(manifests[web])
+	for _, ref := range unwanted {
+		n.AwaitGone(ref)
+	}
+}
+
 func TestOrphansAreAdopted(t *testing.T) {
 	t.Parallel()
 	for _, r := range restorables {

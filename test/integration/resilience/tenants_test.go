@@ -3,6 +3,7 @@ package resilience
 import (
 	"context"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -44,5 +45,34 @@ func TestHangingWebhookHoldsUpOnlyItsNamespace(t *testing.T) {
 				t.Errorf("the other tenant was served only after %d calls to the webhook had timed out", timedOut)
 			}
 		})
+	}
+}
+
+// A write that hangs keeps its seat in the API server, which the operator's Leases need too.
+func TestManyHangingWebhooksDoNotFillTheAPIServer(t *testing.T) {
+	const namespaces, clusters, mostWrites = 20, 8, 96
+	var began, hanging, peak atomic.Int32
+	for range namespaces {
+		n := blackbox.NewTenant(t, c)
+		var first sync.Once
+		refuseWrites(n, "services", func(ctx context.Context) {
+			first.Do(func() { began.Add(1) })
+			if hanging.Add(1) > mostWrites {
+				peak.Store(hanging.Load())
+			}
+			<-ctx.Done()
+			hanging.Add(-1)
+		})
+		for i := range clusters {
+			n.Create(blackbox.CouchbaseCluster(fmt.Sprint("slow-", i)))
+		}
+	}
+	other := blackbox.NewTenant(t, c)
+	blackbox.AwaitLeaders(t, blackbox.Loops, startOperator(t, kubeconfig))
+	other.Until("a call to hang in each namespace", func() bool { return began.Load() == namespaces })
+	other.Create(blackbox.CouchbaseCluster("other"))
+	other.Await("Service/other")
+	if peak.Load() > 0 {
+		t.Errorf("%d writes hung at once, want at most %d", peak.Load(), mostWrites)
 	}
 }
