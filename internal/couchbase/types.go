@@ -56,6 +56,8 @@ type Node struct {
 	Services    []string   `json:"services"`
 	ServerGroup string     `json:"serverGroup"`
 	ThisNode    bool       `json:"thisNode"`
+	// Version is like "7.6.0-2176-enterprise", or "unknown".
+	Version string `json:"version"`
 }
 
 // OTPNode returns the name by which the API knows the node on a host.
@@ -90,6 +92,19 @@ type Pool struct {
 	Nodes           []Node `json:"nodes"`
 	Balanced        bool   `json:"balanced"`
 	RebalanceStatus string `json:"rebalanceStatus"`
+	// ServicesNeedRebalance and BucketsNeedRebalance say why Balanced is false, from Server 7.6.
+	ServicesNeedRebalance []Imbalance `json:"servicesNeedRebalance"`
+	BucketsNeedRebalance  []Imbalance `json:"bucketsNeedRebalance"`
+	Counters              struct {
+		// RebalanceSuccesses tells a rebalance that succeeded from one that was stopped.
+		RebalanceSuccesses int64 `json:"rebalance_success"`
+	} `json:"counters"`
+}
+
+// Imbalance names the services or buckets that ask for a rebalance for one cause.
+type Imbalance struct {
+	Services []string `json:"services"`
+	Buckets  []string `json:"buckets"`
 }
 
 // HasQuorum reports whether the answering node is active and reaches a majority of the active
@@ -112,12 +127,16 @@ func (p Pool) HasQuorum() bool {
 // Task is the state of the current or last rebalance or failover.
 type Task struct {
 	Type     string  `json:"type"`
+	Subtype  string  `json:"subtype"`
 	Status   string  `json:"status"`
 	Progress float64 `json:"progress"`
 	Stale    bool    `json:"statusIsStale"`
 	// Error stays until the next one starts. A rebalance that was stopped leaves none.
 	Error string `json:"errorMessage"`
 }
+
+// GracefulFailover is the subtype of a task that hands a node's vBuckets over.
+const GracefulFailover = "gracefulFailover"
 
 // Idle reports whether it is certain that no rebalance runs.
 func (t Task) Idle() bool { return t.Status == "notRunning" && !t.Stale }
@@ -147,9 +166,7 @@ func (b *Bucket) UnmarshalJSON(text []byte) error {
 	*b = Bucket{Name: config.Name, Replicas: config.Map.NumReplicas}
 	hosts := config.Map.ServerList
 	for i, address := range hosts {
-		if colon := strings.LastIndexByte(address, ':'); colon >= 0 {
-			hosts[i] = address[:colon]
-		}
+		hosts[i] = withoutPort(address)
 	}
 	for _, chain := range config.Map.VBucketMap {
 		if len(chain) == 0 || slices.Max(chain) >= len(hosts) {
@@ -164,6 +181,13 @@ func (b *Bucket) UnmarshalJSON(text []byte) error {
 		b.VBuckets = append(b.VBuckets, copies)
 	}
 	return nil
+}
+
+func withoutPort(address string) string {
+	if colon := strings.LastIndexByte(address, ':'); colon >= 0 {
+		return address[:colon]
+	}
+	return address
 }
 
 // AutoFailover says when the server fails nodes over by itself. Times are in seconds.
@@ -213,4 +237,6 @@ type NodeSetup struct {
 	Services            []string
 	DataPath, IndexPath string
 	AnalyticsPaths      []string
+	// IPv6 says that Host resolves to such an address. The server assumes IPv4.
+	IPv6 bool
 }

@@ -144,21 +144,32 @@ spec:
                       on each pod that runs it.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?[0-9]{1,2}))?$
                     x-kubernetes-int-or-string: true
+                  indexStorageSetting:
+                    description: IndexStorageSetting is the older name of indexer.storageMode,
+                      which wins if both are set.
+                    enum:
+                    - memory_optimized
+                    - plasma
+                    type: string
                   indexer:
                     default: {}
                     description: Indexer configures the index service.
                     properties:
+                      numReplica:
+                        description: |-
+                          NumReplica is how many replicas an index gets if its definition does not say. It applies to
+                          indexes created later. Unset, Couchbase's own setting stands, which starts at 0.
+                        format: int32
+                        maximum: 16
+                        minimum: 0
+                        type: integer
                       storageMode:
-                        default: memory_optimized
-                        description: StorageMode says where indexes are kept. It is
-                          immutable.
+                        description: StorageMode says where indexes are kept. The
+                          default is memory_optimized. It is immutable.
                         enum:
                         - memory_optimized
                         - plasma
                         type: string
-                        x-kubernetes-validations:
-                        - message: storageMode is immutable
-                          rule: self == oldSelf
                     type: object
                   queryServiceMemoryQuota:
                     anyOf:
@@ -209,6 +220,11 @@ spec:
                   optionalOldSelf: true
                   rule: oldSelf.hasValue() && (self == oldSelf.value() || self !=
                     self) || (!has(self.analyticsServiceMemoryQuota) || !quantity(string(self.analyticsServiceMemoryQuota)).isLessThan(quantity('1Gi')))
+                - fieldPath: .indexer.storageMode
+                  message: storageMode is immutable, also under its older name indexStorageSetting
+                  rule: (self.?indexer.?storageMode.or(self.?indexStorageSetting).orValue("")
+                    == "plasma") == (oldSelf.?indexer.?storageMode.or(oldSelf.?indexStorageSetting).orValue("")
+                    == "plasma")
               deletionPolicy:
                 default: Retain
                 description: |-
@@ -246,8 +262,9 @@ spec:
                     type: string
                   podSecurityContext:
                     description: |-
-                      PodSecurityContext replaces the default, which runs as user and group 1000 and passes the
-                      restricted Pod Security level. A change replaces the members one at a time.
+                      PodSecurityContext is laid over the default, which runs as user and group 1000 and passes the
+                      restricted Pod Security level. With another runAsUser, or Red Hat's image, it replaces the
+                      default. A change replaces the members one at a time.
                     properties:
                       appArmorProfile:
                         description: appArmorProfile is the AppArmor options to use
@@ -1695,15 +1712,33 @@ spec:
                           description: Default holds the member's identity and logs,
                             and all data that has no volume of its own.
                           maxLength: 63
+                          minLength: 1
                           type: string
                         index:
                           description: Index holds the index and search services'
                             indexes.
                           maxLength: 63
                           type: string
-                      required:
-                      - default
+                        logs:
+                          description: |-
+                            Logs holds only the logs, in a class without other volumes. The member goes with its pod,
+                            and the claim with the member.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
                       type: object
+                      x-kubernetes-validations:
+                      - message: 'set either default or logs: the default volume holds
+                          the logs too'
+                        optionalOldSelf: true
+                        rule: oldSelf.hasValue() && (self == oldSelf.value() || self
+                          != self) || (has(self.default) != has(self.logs))
+                      - message: data, index and analytics need default, without which
+                          a member does not outlive its pod
+                        optionalOldSelf: true
+                        rule: oldSelf.hasValue() && (self == oldSelf.value() || self
+                          != self) || (has(self.default) || !has(self.data) && !has(self.index)
+                          && !has(self.analytics))
                   required:
                   - name
                   - services
@@ -1711,8 +1746,9 @@ spec:
                   type: object
                   x-kubernetes-validations:
                   - fieldPath: .serverGroups
-                    message: 'server groups are immutable: to move, add a class with
-                      other groups and remove this one'
+                    message: 'server groups are immutable: turning them on or off
+                      takes a new cluster, and one that has them moves by adding a
+                      class with other groups and removing the old class'
                     rule: 'has(self.serverGroups) && has(oldSelf.serverGroups) ? self.serverGroups
                       == oldSelf.serverGroups : self.?serverGroups.orValue([]).size()
                       + oldSelf.?serverGroups.orValue([]).size() == 0'
@@ -1733,8 +1769,9 @@ spec:
                     self) || (self.map(s, s.size).sum() <= 500)
               volumeClaimTemplates:
                 description: |-
-                  VolumeClaimTemplates are the claims that the classes' volumeMounts name. Changing the spec
-                  of one replaces the members that use it, one at a time.
+                  VolumeClaimTemplates are the claims that the classes' volumeMounts name. A larger size grows
+                  the claims in place if their storage class allows it. Any other change to the spec of one
+                  replaces the members that use it, one at a time.
                 items:
                   description: ClaimTemplate describes a claim that members get.
                   properties:
@@ -1935,8 +1972,9 @@ spec:
             type: object
             x-kubernetes-validations:
             - fieldPath: .serverGroups
-              message: 'server groups are immutable: to move, add a class with other
-                groups and remove the old class'
+              message: 'server groups are immutable: turning them on or off takes
+                a new cluster, and one that has them moves by adding a class with
+                other groups and removing the old class'
               rule: 'has(self.serverGroups) && has(oldSelf.serverGroups) ? self.serverGroups
                 == oldSelf.serverGroups : self.?serverGroups.orValue([]).size() +
                 oldSelf.?serverGroups.orValue([]).size() == 0'
@@ -1949,8 +1987,8 @@ spec:
                 s.?serverGroups.orValue([]).size() > 0) || self.servers.all(s, s.?serverGroups.orValue([]).size()
                 == 0))
             - fieldPath: .servers
-              message: 'server groups are immutable: they cannot be turned on or off
-                for an existing cluster'
+              message: 'server groups are immutable: turning them on or off takes
+                a new cluster'
               rule: self.?serverGroups.orValue([]).size() > 0 || !has(self.servers)
                 || !has(oldSelf.servers) || self.servers.exists(s, s.?serverGroups.orValue([]).size()
                 > 0) == oldSelf.servers.exists(s, s.?serverGroups.orValue([]).size()
@@ -1963,10 +2001,10 @@ spec:
               message: volumeMounts must name entries of spec.volumeClaimTemplates
               optionalOldSelf: true
               rule: oldSelf.hasValue() && (self == oldSelf.value() || self != self)
-                || (self.servers.all(s, !has(s.volumeMounts) || [s.volumeMounts.default,
-                s.volumeMounts.?data.orValue(s.volumeMounts.default), s.volumeMounts.?index.orValue(s.volumeMounts.default)].all(n,
-                has(self.volumeClaimTemplates) && self.volumeClaimTemplates.exists(t,
-                t.metadata.name == n))))
+                || (self.servers.all(s, !has(s.volumeMounts) || [s.volumeMounts.?default.orValue(""),
+                s.volumeMounts.?data.orValue(""), s.volumeMounts.?index.orValue(""),
+                s.volumeMounts.?logs.orValue("")].all(n, n == "" || has(self.volumeClaimTemplates)
+                && self.volumeClaimTemplates.exists(t, t.metadata.name == n))))
             - fieldPath: .servers
               message: volumeMounts.analytics must name entries of spec.volumeClaimTemplates
               optionalOldSelf: true
@@ -1974,6 +2012,13 @@ spec:
                 || (self.servers.all(s, !has(s.volumeMounts) || !has(s.volumeMounts.analytics)
                 || s.volumeMounts.analytics.all(n, has(self.volumeClaimTemplates)
                 && self.volumeClaimTemplates.exists(t, t.metadata.name == n))))
+            - fieldPath: .security.podSecurityContext.runAsUser
+              message: 'Couchbase''s image starts only as user 1000 in a pod without
+                capabilities: leave runAsUser out'
+              optionalOldSelf: true
+              rule: oldSelf.hasValue() && (self == oldSelf.value() || self != self)
+                || (self.?security.?podSecurityContext.?runAsUser.orValue(1000) ==
+                1000 || !self.image.matches('^(docker[.]io/)?(library/)?couchbase(/server)?([:@]|$)'))
           status:
             description: Status is the cluster as the operator last saw it.
             properties:
@@ -2075,6 +2120,25 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              lastRebalance:
+                description: LastRebalance is the last rebalance that succeeded.
+                properties:
+                  stillUnbalanced:
+                    description: |-
+                      StillUnbalanced says that Couchbase has gone on asking for a rebalance. No other
+                      follows until the topology changes.
+                    type: boolean
+                  time:
+                    description: Time is when it was seen to have ended.
+                    format: date-time
+                    type: string
+                  topology:
+                    description: Topology is a digest of the nodes, groups and buckets
+                      that it balanced.
+                    type: string
+                required:
+                - time
+                type: object
               members:
                 description: Members is the roster. The operator writes each decision
                   here before it acts on it.
@@ -2085,11 +2149,60 @@ spec:
                     class:
                       description: Class is the member's server class.
                       type: string
+                    disposable:
+                      description: Disposable marks a leaving member whose data the
+                        cluster has taken over, or that never had any.
+                      type: boolean
                     downSince:
                       description: DownSince is when Couchbase was first seen unable
                         to reach the member.
                       format: date-time
                       type: string
+                    drain:
+                      description: Drain is present from when a member on a cordoned
+                        node gets its turn until it is taken back.
+                      properties:
+                        attempts:
+                          description: Attempts counts the operator's requests for
+                            a failover. Each waits longer.
+                          format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
+                          type: integer
+                        time:
+                          description: Time is that of the last request, and then
+                            of the moment when the pod became evictable.
+                          format: date-time
+                          type: string
+                      required:
+                      - time
+                      type: object
+                    evictable:
+                      description: Evictable marks a member on a cordoned node whose
+                        pod the disruption budget no longer protects.
+                      type: boolean
+                    failovers:
+                      description: Failovers is present once Couchbase or an administrator
+                        has failed the member over while it ran.
+                      properties:
+                        count:
+                          description: Count starts again after a day without one.
+                          format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
+                          type: integer
+                        held:
+                          description: Held says that the operator is not taking the
+                            member back, for now or for good.
+                          type: boolean
+                        lastTime:
+                          description: LastTime is when the last one was seen.
+                          format: date-time
+                          type: string
+                      required:
+                      - count
+                      - lastTime
+                      type: object
                     group:
                       description: Group is the member's server group, which is its
                         zone.
@@ -2116,11 +2229,15 @@ spec:
                     phase:
                       description: |-
                         Phase is Pending (never asked to join), Joining, Active (has taken part in a rebalance)
-                        or Removed (out of the cluster; its pod and claims are being deleted).
+                        or Removed (out of the cluster; its pod is being deleted, and its claims if it is disposable).
                       type: string
                     replaces:
                       description: Replaces names the member that leaves when this
                         one has joined.
+                      type: string
+                    resizedRevision:
+                      description: ResizedRevision is the class's revision, if the
+                        member matches it once its claims have grown.
                       type: string
                     revision:
                       description: Revision is a digest of the parts of the spec that
@@ -2180,6 +2297,11 @@ spec:
                     maximum: 2147483647
                     minimum: -2147483648
                     type: integer
+                  earlierSuccesses:
+                    description: EarlierSuccesses is Couchbase's count of successful
+                      rebalances before this one.
+                    format: int64
+                    type: integer
                   ejecting:
                     description: Ejecting are the members that the operator last asked
                       a rebalance to take out.
@@ -2197,6 +2319,10 @@ spec:
                     maximum: 2147483647
                     minimum: -2147483648
                     type: integer
+                  topology:
+                    description: Topology is a digest of the nodes, groups and buckets
+                      that it is to balance.
+                    type: string
                 type: object
               redundancy:
                 description: Redundancy is what Couchbase last said about copies and
@@ -2209,6 +2335,10 @@ spec:
                     maximum: 2147483647
                     minimum: -2147483648
                     type: integer
+                  indexesUnknown:
+                    description: IndexesUnknown says that the index service gave no
+                      current list.
+                    type: boolean
                   soleCopiesByGroup:
                     additionalProperties:
                       format: int32
@@ -2227,6 +2357,23 @@ spec:
                     description: SoleCopiesByMember counts, for each member, the vBuckets
                       of which it has the only live copy.
                     type: object
+                  soleIndexesByGroup:
+                    additionalProperties:
+                      items:
+                        type: string
+                      type: array
+                    description: SoleIndexesByGroup names, for each group, up to five
+                      indexes that have no replica outside it.
+                    type: object
+                  soleIndexesByMember:
+                    additionalProperties:
+                      items:
+                        type: string
+                      type: array
+                    description: |-
+                      SoleIndexesByMember names, for each member, up to five indexes of which it has the only
+                      replica. Both keep what was last seen of a member that is out of service.
+                    type: object
                   unreplicatedBuckets:
                     description: UnreplicatedBuckets are the buckets that ask for
                       no replica.
@@ -2236,6 +2383,12 @@ spec:
                 required:
                 - autoFailoversLeft
                 type: object
+              retainedClaims:
+                description: RetainedClaims belong to no member, and are kept because
+                  they may hold data that the cluster lacks.
+                items:
+                  type: string
+                type: array
               size:
                 description: Size is the number of members that the spec asks for.
                 format: int32

@@ -11,10 +11,14 @@ rules:
   - apiGroups: [couchbase.zonewise.io]
     resources: [couchbaseclusters/status, couchbaseclusters/finalizers]
     verbs: [update]
-  # patch keeps labels and annotations current.
+  # patch keeps labels and annotations current, and grows claims.
   - apiGroups: [""]
     resources: [pods, persistentvolumeclaims]
     verbs: [get, list, watch, create, patch, delete]
+  # Whether a claim can grow in place.
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get]
   # The readiness gate.
   - apiGroups: [""]
     resources: [pods/status]

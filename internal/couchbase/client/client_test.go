@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -82,13 +83,13 @@ func TestReads(t *testing.T) {
 		RebalanceStatus: "none",
 		Nodes: []couchbase.Node{
 			{OTPNode: "ns_1@one.db", Membership: couchbase.Active, Status: couchbase.Healthy, Recovery: "none", Services: []string{"kv", "n1ql"}, ServerGroup: "a", ThisNode: true},
-			{OTPNode: "ns_1@two.db", Membership: couchbase.Added, Status: couchbase.WarmingUp, Recovery: couchbase.DeltaRecovery},
+			{OTPNode: "ns_1@two.db", Membership: couchbase.Added, Status: couchbase.WarmingUp, Recovery: couchbase.DeltaRecovery, Version: "unknown"},
 		},
 	})
 	expect(t, fmt.Sprint(pool.Nodes[1].Host(), " ", pool.Nodes[0].Recovering(), pool.Nodes[1].Recovering()), "two.db false true")
 
 	task := read(t, client.Client.RebalanceTask, tasksReply)
-	expect(t, task, couchbase.Task{Type: "rebalance", Status: "notRunning", Stale: true, Error: "Rebalance failed."})
+	expect(t, task, couchbase.Task{Type: "rebalance", Subtype: "rebalance", Status: "notRunning", Stale: true, Error: "Rebalance failed."})
 	expect(t, task.Idle(), false)
 
 	expect(t, read(t, client.Client.Buckets, bucketsReply), []couchbase.Bucket{
@@ -98,6 +99,30 @@ func TestReads(t *testing.T) {
 	want := couchbase.AutoFailover{Enabled: true, Timeout: 120, Count: 1}
 	want.DiskIssues.TimePeriod = 60
 	expect(t, read(t, client.Client.AutoFailover, autoFailoverReply), want)
+}
+
+func TestIndexPartitions(t *testing.T) {
+	entry := func(name, keys, status, rest string) string {
+		return fmt.Sprintf(`{"id":18446744073709551615,"indexName":%q,"bucket":"b","status":%q,"definition":%q,%s}`,
+			name, status, fmt.Sprintf("CREATE INDEX `%s` ON `b`(%s) WITH {  \"nodes\":[ %q ] }", name, keys, name), rest)
+	}
+	status := read(t, client.Client.Indexes, `{"warnings":[],"indexes":[`+strings.Join([]string{
+		entry("twin", "x", "Ready", `"hosts":["two:8091"]`), entry("first", "x", "Ready", `"hosts":["one:8091"]`),
+		entry("building", "y", "Ready", `"hosts":["one:8091"]`), entry("building", "y", "Building", `"hosts":["two:8091"]`),
+		entry("deferred", "x", "Created", `"scope":"s","collection":"c","hosts":["two:8091"]`),
+		entry("split", "z", "Ready", `"numPartition":2,"partitionMap":{"one:8091":[1],"two:8091":[2]}`),
+		entry("split", "z", "Ready", `"numPartition":2,"partitionMap":{"two:8091":[1],"three:8091":[2]}`),
+	}, ",")+`]}`)
+	var got []string
+	for _, partition := range status.Partitions() {
+		got = append(got, fmt.Sprint(partition))
+	}
+	slices.Sort(got)
+	expect(t, got, []string{"{b.building [one]}", "{b.first [one two]}", "{b.s.c.deferred [two]}", "{b.split [one two]}", "{b.split [three two]}"})
+	expect(t, status.Current(), true)
+	for _, reply := range []string{`{"warnings":["Cannot communicate with indexer process."]}`, `{"indexes":[{"stale":true}]}`} {
+		expect(t, new(read(t, client.Client.Indexes, reply)).Current(), false)
+	}
 }
 
 func TestOnlyAPlainNoCountsAsBlank(t *testing.T) {
@@ -146,6 +171,8 @@ func TestWrites(t *testing.T) {
 		c.MoveNodes(ctx, groups, map[string]string{"ns_1@one.db": "a"}),
 		c.Rebalance(ctx, []string{"x", "y"}, []string{"y"}),
 		c.FailOver(ctx, []string{"x", "y"}),
+		c.FailOverGracefully(ctx, "x"),
+		c.SetIndexSettings(ctx, couchbase.IndexSettings{Replicas: 2}),
 		c.Recover(ctx, "x", couchbase.DeltaRecovery),
 		c.Eject(ctx, "x"),
 	} {
@@ -165,6 +192,8 @@ func TestWrites(t *testing.T) {
 			`{"name":"a","uri":"/pools/default/serverGroups/f3","nodes":[{"otpNode":"ns_1@one.db"},{"otpNode":"ns_1@two.db"}]}]}`,
 		"POST /controller/rebalance ejectedNodes=y&knownNodes=x%2Cy",
 		"POST /controller/failOver otpNode=x&otpNode=y",
+		"POST /controller/startGracefulFailover otpNode=x",
+		"POST /settings/indexes numReplica=2",
 		"POST /controller/setRecoveryType otpNode=x&recoveryType=delta",
 		"POST /controller/ejectNode otpNode=x",
 	})

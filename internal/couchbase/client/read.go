@@ -53,3 +53,13 @@ func (c Client) Buckets(ctx context.Context) ([]couchbase.Bucket, error) {
 func (c Client) AutoFailover(ctx context.Context) (couchbase.AutoFailover, error) {
 	return get[couchbase.AutoFailover](ctx, c, "/settings/autoFailover")
 }
+
+// Indexes returns the replicas of every secondary index.
+func (c Client) Indexes(ctx context.Context) (couchbase.IndexStatus, error) {
+	return get[couchbase.IndexStatus](ctx, c, "/indexStatus")
+}
+
+// IndexSettings returns the index service's settings.
+func (c Client) IndexSettings(ctx context.Context) (couchbase.IndexSettings, error) {
+	return get[couchbase.IndexSettings](ctx, c, "/settings/indexes")
+}

@@ -18,6 +18,9 @@ func nodeForm(n couchbase.NodeSetup) url.Values {
 	if n.IndexPath != "" {
 		form.Set("indexPath", n.IndexPath)
 	}
+	if n.IPv6 {
+		form.Set("afamily", "ipv6")
+	}
 	return form
 }
 
@@ -70,6 +73,11 @@ func (c Client) SetAutoFailover(ctx context.Context, settings couchbase.AutoFail
 	return c.post(ctx, "/settings/autoFailover", form)
 }
 
+// SetIndexSettings sets how many replicas new indexes get.
+func (c Client) SetIndexSettings(ctx context.Context, settings couchbase.IndexSettings) error {
+	return c.post(ctx, "/settings/indexes", url.Values{"numReplica": {strconv.Itoa(int(settings.Replicas))}})
+}
+
 // AddNode joins a node to the cluster, in group, or in the first group if that is nil.
 // Joining discards all that the node holds, so the caller must know it to be blank.
 func (c Client) AddNode(ctx context.Context, group *couchbase.Group, node couchbase.NodeSetup) error {
@@ -94,6 +102,12 @@ func (c Client) Rebalance(ctx context.Context, known, eject []string) error {
 // FailOver fails nodes over together. The server does not check that their data has other copies.
 func (c Client) FailOver(ctx context.Context, otpNodes []string) error {
 	return c.post(ctx, "/controller/failOver", url.Values{"otpNode": otpNodes})
+}
+
+// FailOverGracefully starts to move a data node's active vBuckets to their replicas, and then
+// fails it over. It runs as a rebalance does.
+func (c Client) FailOverGracefully(ctx context.Context, otpNode string) error {
+	return c.post(ctx, "/controller/startGracefulFailover", url.Values{"otpNode": {otpNode}})
 }
 
 // Recover marks a failed-over node to return with the next rebalance.

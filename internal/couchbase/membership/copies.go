@@ -7,17 +7,18 @@ import (
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
 )
 
-// liveHosts returns the hosts whose copies count, each with its member if it is one of ours.
+// liveHosts returns the hosts whose copies count, each with its member if it is one of ours. A
+// node that is warming up has its copies.
 func (d *decision) liveHosts() map[string]*member {
 	live := map[string]*member{}
 	for _, node := range d.Server.Pool.Nodes {
-		if node.Membership == couchbase.Active && node.Status == couchbase.Healthy {
+		if node.Membership == couchbase.Active && node.Status != couchbase.Unhealthy {
 			live[node.Host()] = nil
 		}
 	}
 	for _, m := range d.members {
 		host := d.Cluster.Host(m.Name)
-		if _, healthy := live[host]; healthy && m.up {
+		if _, reachable := live[host]; reachable && m.up {
 			live[host] = m
 		} else {
 			delete(live, host)
@@ -44,12 +45,41 @@ func (d *decision) lastCopiesOn(down members) (count int) {
 	return count
 }
 
-// hasMissingVBuckets reports whether a failover has left a vBucket without a copy in the map. The
+// missingVBuckets counts the vBuckets that a failover has left without a copy in the map. The
 // only one is then on a failed-over member's volume.
+func (s *Server) missingVBuckets() (count int, buckets []string) {
+	for _, bucket := range s.Buckets {
+		for _, hosts := range bucket.VBuckets {
+			if hosts[0] == "" {
+				count, buckets = count+1, slices.Compact(append(buckets, bucket.Name))
+			}
+		}
+	}
+	return count, buckets
+}
+
 func (s *Server) hasMissingVBuckets() bool {
-	return slices.ContainsFunc(s.Buckets, func(bucket couchbase.Bucket) bool {
-		return slices.ContainsFunc(bucket.VBuckets, func(hosts []string) bool { return hosts[0] == "" })
-	})
+	count, _ := s.missingVBuckets()
+	return count > 0
+}
+
+// soleHolder returns the member, and the group, that has all the live copies among hosts. Either may be "".
+func soleHolder(hosts []string, live map[string]*member) (name, group string) {
+	first := true
+	for _, host := range hosts {
+		switch m, isLive := live[host]; {
+		case !isLive:
+		case m == nil:
+			return "", ""
+		case first:
+			name, group, first = m.Name, m.Group, false
+		case m.Group != group:
+			return "", ""
+		default:
+			name = ""
+		}
+	}
+	return name, group
 }
 
 func (d *decision) redundancy() *v1alpha1.Redundancy {
@@ -63,29 +93,21 @@ func (d *decision) redundancy() *v1alpha1.Redundancy {
 	}
 
 	live := d.liveHosts()
-	var holders members
 	for _, bucket := range d.Server.Buckets {
 		if bucket.Replicas == 0 && len(bucket.VBuckets) > 0 {
 			r.UnreplicatedBuckets = append(r.UnreplicatedBuckets, bucket.Name)
 		}
 		for _, hosts := range bucket.VBuckets {
-			holders = holders[:0]
-			for _, host := range hosts {
-				if m, ok := live[host]; ok {
-					holders = append(holders, m)
-				}
+			member, group := soleHolder(hosts, live)
+			if member != "" {
+				r.SoleCopiesByMember[member]++
 			}
-			if len(holders) == 0 || slices.Contains(holders, nil) {
-				continue
-			}
-			if len(holders) == 1 {
-				r.SoleCopiesByMember[holders[0].Name]++
-			}
-			if group := holders[0].Group; group != "" && !holders.some(func(m *member) bool { return m.Group != group }) {
+			if group != "" {
 				r.SoleCopiesByGroup[group]++
 			}
 		}
 	}
 	slices.Sort(r.UnreplicatedBuckets)
+	d.countIndexes(r, live)
 	return r
 }

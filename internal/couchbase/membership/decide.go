@@ -3,6 +3,7 @@ package membership
 import (
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -21,7 +22,7 @@ type Plan struct {
 
 // Decide works out the members and the next steps. It changes nothing in s.
 func Decide(s Snapshot) Plan {
-	d := &decision{Snapshot: s, revisions: revisions(s.Cluster)}
+	d := &decision{Snapshot: s, revisions: revisions(s.Cluster), cordonedPods: s.cordonedPods()}
 	working := *s.Cluster
 	working.Status = *s.Cluster.Status.DeepCopy()
 	d.Cluster, d.status = &working, &working.Status
@@ -34,6 +35,7 @@ func Decide(s Snapshot) Plan {
 	if !d.Cluster.Spec.Paused {
 		d.releaseRemoved()
 		d.planMembers()
+		d.allowEvictions()
 		state = d.planSteps()
 	}
 
@@ -55,10 +57,11 @@ func (d *decision) storeMembers() {
 // decision is one run of Decide. Its cluster is a copy, whose status it fills in.
 type decision struct {
 	Snapshot
-	status    *v1alpha1.CouchbaseClusterStatus
-	revisions map[string]string
-	members   members
-	steps     []Step
+	status       *v1alpha1.CouchbaseClusterStatus
+	revisions    map[string]string
+	cordonedPods sets.Set[string]
+	members      members
+	steps        []Step
 }
 
 // member joins an entry of status.members with what was seen of it.
@@ -68,8 +71,10 @@ type member struct {
 	node *couchbase.Node
 	// blank says that it answered, and is not initialised.
 	blank bool
-	// up says that Couchbase reaches it and that its pod is not going away.
+	// up says that Couchbase reaches it and that its pod runs and is not going away.
 	up bool
+	// cordoned says that its pod runs on a cordoned node.
+	cordoned bool
 	// wasLeaving says that the last decision chose it, which keeps the choice stable.
 	wasLeaving bool
 }
@@ -79,7 +84,12 @@ func (d *decision) track(record v1alpha1.Member) *member {
 	m := &member{Member: record, node: d.Server.Node(d.Cluster.Host(record.Name)), wasLeaving: record.Leaving}
 	m.blank = asked && answer.Err == nil && answer.UUID == ""
 	reachable := m.listed() && m.node.Status != couchbase.Unhealthy
-	m.up = reachable && !m.blank && alive(d.Pods[m.Name])
+	// For some seconds, Couchbase's word may be about a pod that has gone. One that is in service
+	// does not leave it over a failed probe.
+	pod := d.Pods[m.Name]
+	runs := Serving(pod) || m.is(couchbase.Active) && alive(pod) && pod.Status.Phase != corev1.PodPending
+	m.up = reachable && !m.blank && runs
+	m.cordoned = d.cordonedPods.Has(m.Name)
 	d.members = append(d.members, m)
 	return m
 }
@@ -90,6 +100,16 @@ func (m *member) wanted() bool  { return !m.Leaving && !m.removed() }
 
 func (m *member) is(membership couchbase.Membership) bool {
 	return m.listed() && m.node.Membership == membership
+}
+
+func (m *member) inService() bool { return m.is(couchbase.Active) && m.up }
+
+func runsData(m *member) bool { return m.Runs(v1alpha1.ServiceData) }
+
+// foreign reports whether the member answered as part of another Couchbase cluster.
+func (d *decision) foreign(m *member) bool {
+	uuid := d.Answers[m.Name].UUID
+	return uuid != "" && uuid != d.status.ClusterID
 }
 
 // expected reports whether the member is yet to be added.

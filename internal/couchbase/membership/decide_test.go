@@ -69,7 +69,7 @@ func TestCourses(t *testing.T) {
 		{"new labels", func(s *scene) { s.Cluster.Spec.Servers[0].Pod.Metadata.Labels = map[string]string{"a": "b"} }, "", all, "Ready"},
 		{"claim being deleted", func(s *scene) { s.Claims["db-0001-default"].DeletionTimestamp = &metav1.Time{} }, "AddMembers[3] Rebalance[1]", "0a 2c 3b", "Ready"},
 		{"moved to the wrong group", func(s *scene) { s.node(name(1)).ServerGroup = "a" }, "Regroup[1]", all, "Ready"},
-		{"ejected by someone else", func(s *scene) { s.rebalance([]string{name(1)}) }, "AddMembers[3] Rebalance[]", "0a 2c 3b", "Ready"},
+		{"ejected by someone else", func(s *scene) { s.rebalance([]string{name(1)}) }, "AddMembers[3] Rebalance[]", "0a 2c 3b", "ClaimsRetained"},
 		{"paused", func(s *scene) { s.Cluster.Spec.Paused = true; resize(s, 5); s.loseStorage(name(0)) }, "", all, "Paused"},
 
 		{"pod lost", func(s *scene) { s.losePod(name(1)) }, "", all, "Ready"},
@@ -82,6 +82,31 @@ func TestCourses(t *testing.T) {
 		{"failed over with the only copy, and scaled away", func(s *scene) { s.withoutReplicas(); s.down(name(1)); s.failOver(name(1)); resize(s, 2) },
 			"", "0a 1b:leaving 2c", "DataAtRisk"},
 		{"failed over, so no rebalance", func(s *scene) { s.down(name(1)); s.failOver(name(1)); resize(s, 4) }, "", all + " 3a:Pending", "MembersDown"},
+		{"back after a failover that lost vBuckets", func(s *scene) { s.withoutReplicas(); s.losePod(name(1)); s.failOver(name(1)) }, "", all, "DataAtRisk"},
+		{"evicted while its successors have no node", func(s *scene) {
+			s.Cluster.Spec.Servers[0] = class("moved", 2, v1alpha1.ServiceData, "x")
+			s.losePod(name(1))
+			s.failOver(name(1))
+		}, "CreateGroups[] Recoverdelta[1] Rebalance[]", "0a:leaving 1b:leaving 2c:leaving 3x:Pending 4x:Pending", "NoUsableNode"},
+		{"down while its successors have no node", func(s *scene) {
+			s.Cluster.Spec.Servers[0] = class("moved", 2, v1alpha1.ServiceData, "x")
+			s.down(name(1))
+		},
+			"CreateGroups[]", "0a:leaving 1b:leaving 2c:leaving 3x:Pending 4x:Pending", "MembersDown"},
+		{"failed over, and scaled below the replicas", func(s *scene) { s.down(name(1)); s.failOver(name(1)); resize(s, 1) }, "", "0a 1b:leaving 2c:leaving", "MembersDown"},
+		{"full restart, storage lost", func(s *scene) { s.warmUp(); s.loseStorage(name(1)) }, "FailOver[1] AddMembers[3] Rebalance[]", "0a 2c 3b", "Ready"},
+		{"full restart, storage lost without replicas", func(s *scene) { s.withoutReplicas(); s.warmUp(); s.loseStorage(name(1)) }, "", "0a 1b:leaving 2c 3b:Pending", "DataAtRisk"},
+		{"full restart, one stays down", func(s *scene) { s.warmUp(); s.down(name(1)) }, "FailOver[1]", all, "MembersDown"},
+		{"never balanced", func(s *scene) { s.neverBalanced, s.Server.Pool.Balanced, s.Now = true, false, s.Now.Add(time.Hour) }, "Rebalance[]", all, "Unbalanced"},
+		{"never balanced, new image", func(s *scene) { s.neverBalanced, s.Cluster.Spec.Image = true, "new" },
+			"AddMembers[3] Rebalance[0] AddMembers[4] Rebalance[1] AddMembers[5] Rebalance[2]", "3a 4b 5c", "Unbalanced"},
+		{"never balanced, then more replicas", func(s *scene) {
+			s.neverBalanced, s.Server.Pool.Balanced, s.Now = true, false, s.Now.Add(time.Hour)
+			s.playLong()
+			s.replicas, s.Server.Buckets[0].Replicas = 2, 2
+		}, "Rebalance[] Rebalance[]", all, "Unbalanced"},
+		{"image too old", func(s *scene) { s.Cluster.Spec.Image = "couchbase:enterprise-7.1.6" }, "", all, "UnsupportedSpec"},
+		{"server too old", func(s *scene) { s.node(name(0)).Version = "7.1.3-3479-enterprise" }, "", all, "UnsupportedSpec"},
 		{"zone lost", func(s *scene) { s.down(name(1)); s.Nodes[1].Status.Conditions = nil }, "", all, "ZoneLost"},
 		{"quorum lost", func(s *scene) { s.loseStorage(name(1)); s.down(name(2)) }, "", "0a 1b:leaving 2c 3b:Pending", "NoQuorum"},
 
@@ -109,10 +134,7 @@ func TestCourses(t *testing.T) {
 			s := readyScene(3)
 			s.taken = nil
 			test.disturb(s)
-			for range 400 {
-				s.play()
-			}
-			expect(t, "steps", summary(s.taken), test.steps)
+			expect(t, "steps", strings.TrimSpace(summary(s.taken)+" "+s.playLong()), test.steps)
 			expect(t, "members", s.members(), test.members)
 			expect(t, "state", s.condition(v1alpha1.ConditionReady).Reason, test.reason)
 		})

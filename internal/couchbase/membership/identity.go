@@ -3,7 +3,6 @@ package membership
 import (
 	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,6 +19,7 @@ const (
 	VolumeDefault   = "default"
 	VolumeData      = "data"
 	VolumeIndex     = "index"
+	VolumeLogs      = "logs"
 	VolumeAnalytics = "analytics-"
 )
 
@@ -29,14 +29,14 @@ func ClaimTemplates(cluster *v1alpha1.CouchbaseCluster, class *v1alpha1.ServerCl
 		return nil
 	}
 	mounts := class.VolumeMounts
-	names := map[string]string{VolumeDefault: mounts.Default, VolumeData: mounts.Data, VolumeIndex: mounts.Index}
+	names := map[string]string{VolumeDefault: mounts.Default, VolumeData: mounts.Data, VolumeIndex: mounts.Index, VolumeLogs: mounts.Logs}
 	for i, name := range mounts.Analytics {
 		names[fmt.Sprintf("%s%02d", VolumeAnalytics, i)] = name
 	}
 	templates := map[string]v1alpha1.ClaimTemplate{}
 	for volume, name := range names {
 		for _, template := range cluster.Spec.VolumeClaimTemplates {
-			if template.Metadata.Name == name {
+			if name != "" && template.Metadata.Name == name {
 				templates[volume] = template
 			}
 		}
@@ -47,8 +47,20 @@ func ClaimTemplates(cluster *v1alpha1.CouchbaseCluster, class *v1alpha1.ServerCl
 // Revision digests the parts of the spec that a member cannot take on while it runs. It is
 // taken from the spec and not from the pod, so that a new operator replaces no member.
 func Revision(cluster *v1alpha1.CouchbaseCluster, class *v1alpha1.ServerClass) string {
+	return revisionWith(cluster, class, ClaimTemplates(cluster, class))
+}
+
+// PodRevision is the revision of a pod that is made for the member now. Growing its claims does not change it.
+func (o Objects) PodRevision(m *v1alpha1.Member) string {
+	if revision := Revision(o.Cluster, o.ClassOf(m)); revision != m.ResizedRevision {
+		return revision
+	}
+	return m.Revision
+}
+
+func revisionWith(cluster *v1alpha1.CouchbaseCluster, class *v1alpha1.ServerClass, templates map[string]v1alpha1.ClaimTemplate) string {
 	claims := map[string]corev1.PersistentVolumeClaimSpec{}
-	for volume, template := range ClaimTemplates(cluster, class) {
+	for volume, template := range templates {
 		claims[volume] = template.Spec
 	}
 	return digest.Of(struct {
@@ -78,13 +90,16 @@ func (o Objects) outdated(m *v1alpha1.Member, revisions map[string]string) bool 
 	if class == nil || !slices.Contains(o.Cluster.GroupsOf(class), m.Group) {
 		return true
 	}
-	podOutdated := pod != nil && pod.Annotations[v1alpha1.AnnotationRevision] != revisions[m.Class]
+	current := func(revision string) bool {
+		return revision == revisions[m.Class] || revision == m.Revision && m.ResizedRevision == revisions[m.Class]
+	}
+	podOutdated := pod != nil && !current(pod.Annotations[v1alpha1.AnnotationRevision])
 	// A claim that someone deletes lasts only as long as the pod does.
 	claimDeleted := slices.ContainsFunc(m.Volumes, func(volume string) bool {
 		claim := o.Claims[m.Claim(volume)]
 		return claim != nil && claim.DeletionTimestamp != nil
 	})
-	return m.Revision != revisions[m.Class] || podOutdated || claimDeleted
+	return !current(m.Revision) || podOutdated || claimDeleted
 }
 
 func memberName(cluster *v1alpha1.CouchbaseCluster, index int32) string {
@@ -134,43 +149,3 @@ func OwnsClaim(cluster *v1alpha1.CouchbaseCluster, claim *corev1.PersistentVolum
 func hasClaim(m *v1alpha1.MemberIdentity, name string) bool {
 	return slices.ContainsFunc(m.Volumes, func(volume string) bool { return m.Claim(volume) == name })
 }
-
-// Adopt returns the cluster with the members that only its claims and pods know of: those of
-// an earlier resource of the same name, or all of them if the status was lost.
-func (o Objects) Adopt() *v1alpha1.CouchbaseCluster {
-	cluster := *o.Cluster
-	found := map[string]v1alpha1.Member{}
-	adopt := func(obj metav1.Object, phase v1alpha1.MemberPhase) {
-		identity, ok := identityOf(&cluster, obj)
-		index, _ := memberIndex(&cluster, identity.Name)
-		if !ok || index < o.Cluster.Status.NextIndex {
-			return
-		}
-		cluster.Status.NextIndex = max(cluster.Status.NextIndex, index+1)
-		if earlier, seen := found[identity.Name]; obj.GetDeletionTimestamp() == nil && (!seen || progress[phase] > progress[earlier.Phase]) {
-			found[identity.Name] = v1alpha1.Member{MemberIdentity: identity, Phase: phase}
-		}
-	}
-	for _, claim := range o.Claims {
-		phase := v1alpha1.MemberPhase(claim.Annotations[v1alpha1.AnnotationPhase])
-		if _, known := progress[phase]; !known {
-			phase = v1alpha1.MemberActive // in doubt, it holds data
-		}
-		adopt(claim, phase)
-	}
-	for _, pod := range o.Pods {
-		if pod.Status.Phase == corev1.PodPending {
-			adopt(pod, v1alpha1.MemberPending)
-		} else {
-			adopt(pod, v1alpha1.MemberJoining)
-		}
-	}
-	cluster.Status.Members = slices.Clone(cluster.Status.Members)
-	for _, name := range slices.Sorted(maps.Keys(found)) {
-		cluster.Status.Members = append(cluster.Status.Members, found[name])
-	}
-	return &cluster
-}
-
-// progress orders the phases in which a member is adopted.
-var progress = map[v1alpha1.MemberPhase]int{v1alpha1.MemberPending: 0, v1alpha1.MemberJoining: 1, v1alpha1.MemberActive: 2}

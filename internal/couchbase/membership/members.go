@@ -4,7 +4,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/zonewise/zonewise/internal/couchbase"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/scheduler"
 )
@@ -20,16 +19,20 @@ func (d *decision) planMembers() {
 			m.Replaces = ""
 		}
 		outdatedBeforeJoining := m.Phase != v1alpha1.MemberActive && d.isOutdated(m)
-		if m.Lost || d.Cluster.Class(m.Class) == nil || outdatedBeforeJoining {
-			m.markForRemoval()
+		if m.Lost || d.Cluster.Class(m.Class) == nil || outdatedBeforeJoining || d.needlessSuccessor(m) {
+			d.markForRemoval(m)
 		}
 	}
 
 	// All removals come first, so that additions balance the cluster that will remain.
 	for _, class := range d.Cluster.Spec.Servers {
 		for layout := d.layout(); len(layout.Of(class.Name)) > int(class.Size); layout = d.layout() {
-			d.members.named(layout.Surplus(class.Name).Name).markForRemoval()
+			d.markForRemoval(d.members.named(layout.Surplus(class.Name).Name))
 		}
+	}
+	// Until a cluster that exists has been read, a new member might take the name of one that is yet to be restored.
+	if d.status.ClusterID == "" && d.members.some(func(m *member) bool { return m.Phase == v1alpha1.MemberActive }) {
+		return
 	}
 	layout := d.layout()
 	for _, class := range d.Cluster.Spec.Servers {
@@ -42,15 +45,27 @@ func (d *decision) planMembers() {
 	d.startReplacement()
 	for _, m := range d.members {
 		if m.Replaces != "" && m.wanted() && m.listed() {
-			d.members.named(m.Replaces).markForRemoval()
+			d.markForRemoval(d.members.named(m.Replaces))
 		}
+	}
+	for _, m := range d.members.where((*member).wanted) {
+		m.Disposable = false
 	}
 }
 
+// needlessSuccessor reports whether the cause for a replacement has passed before the successor joined.
+func (d *decision) needlessSuccessor(m *member) bool {
+	if m.Replaces == "" || m.Phase != v1alpha1.MemberPending {
+		return false
+	}
+	old := d.members.named(m.Replaces)
+	return old.Group == m.Group && !old.cordoned && !old.Lost && !d.isOutdated(old)
+}
+
 // markForRemoval removes a member at once if it was never asked to join, and else lets Couchbase eject it.
-func (m *member) markForRemoval() {
+func (d *decision) markForRemoval(m *member) {
 	if m.Phase == v1alpha1.MemberPending {
-		m.Phase = v1alpha1.MemberRemoved
+		d.remove(m)
 	}
 	m.Leaving = !m.removed()
 }
@@ -97,7 +112,7 @@ func (d *decision) removalCost(m *member) int {
 		m.Phase == v1alpha1.MemberJoining,
 		m.wasLeaving,
 		m.Health != v1alpha1.HealthHealthy,
-		m.Revision != d.revisions[m.Class],
+		m.Revision != d.revisions[m.Class] && m.ResizedRevision == "",
 		true,
 	}
 	return slices.Index(cheapestFirst, true)
@@ -108,13 +123,13 @@ func (d *decision) removalCost(m *member) int {
 func (d *decision) startReplacement() {
 	present := d.members.present()
 	changing := present.some(func(m *member) bool { return m.Leaving || m.Replaces != "" || m.Phase != v1alpha1.MemberActive })
-	if changing || !d.Server.steady() {
+	if changing || !d.Server.steady() || d.unsupportedSpec() != nil {
 		return
 	}
 
 	// The edit may be the cure for members that stay down. They serve nothing, and no
 	// rebalance can start while one is kept, so they go together.
-	if unhealthy := present.where(func(m *member) bool { return !m.up || !m.is(couchbase.Active) }); len(unhealthy) > 0 {
+	if unhealthy := present.where(func(m *member) bool { return !m.inService() }); len(unhealthy) > 0 {
 		if !unhealthy.some(func(m *member) bool {
 			return !d.isOutdated(m) || !d.downPastFailoverTimeout(m) || d.whyNoNode(&m.Member) != ""
 		}) {
@@ -125,6 +140,13 @@ func (d *decision) startReplacement() {
 		return
 	}
 	if d.unbalanced() {
+		return
+	}
+	// A drain goes first, since someone is waiting for it.
+	if draining := present.where(func(m *member) bool { return m.cordoned && !m.Evictable }); len(draining) > 0 {
+		if stuck := draining.where(d.needsSuccessor); len(stuck) > 0 {
+			d.replace(stuck[0])
+		}
 		return
 	}
 

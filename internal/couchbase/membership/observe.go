@@ -1,9 +1,10 @@
 package membership
 
 import (
-	"cmp"
 	"slices"
 	"strings"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/zonewise/zonewise/internal/couchbase"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
@@ -27,14 +28,17 @@ func (d *decision) observe() {
 	}
 }
 
-// trackUnrecordedNodes adds the nodes that have a name of ours but neither a pod nor a claim, as
-// members without volumes do when the resource is created again.
+// trackUnrecordedNodes adds the nodes that have a name of ours and are not in status: members
+// without volumes when the resource is created again, and those that a restore brings late.
 func (d *decision) trackUnrecordedNodes() {
 	for _, node := range d.Server.Pool.Nodes {
 		name, _, _ := strings.Cut(node.Host(), ".")
 		index, ours := memberIndex(d.Cluster, name)
 		if ours && node.Host() == d.Cluster.Host(name) && d.members.named(name) == nil {
-			d.track(v1alpha1.Member{MemberIdentity: v1alpha1.MemberIdentity{Name: name}, Phase: v1alpha1.MemberJoining})
+			found, _ := d.identify(func(candidate string) bool { return candidate == name })
+			record := found[name]
+			record.Name, record.Phase = name, v1alpha1.MemberJoining
+			d.track(record)
 			d.status.NextIndex = max(d.status.NextIndex, index+1)
 		}
 	}
@@ -52,12 +56,18 @@ func (d *decision) observeMember(m *member) {
 	if m.Phase == v1alpha1.MemberJoining || m.Phase == v1alpha1.MemberActive {
 		gone := !alive(d.Pods[m.Name]) && !d.storageKept(&m.Member)
 		wiped := m.listed() && m.blank
-		// A wiped node that stops answering is still wiped. Only its return proves otherwise.
-		m.Lost = gone || wiped || m.Lost && !m.up
+		// A wiped node that stops answering is still wiped, until it returns or a restore brings other claims.
+		restored := d.storageKept(&m.Member) && !d.claimsAccountedFor(&m.Member)
+		m.Lost = gone || wiped || m.Lost && !m.up && !restored
 	}
+	if m.Disposable && m.listed() && d.Server.hasMissingVBuckets() {
+		m.Disposable = false
+	}
+	m.ResizedRevision = d.resizedRevision(&m.Member)
 
 	switch {
 	case d.Server != nil:
+		d.observeFailover(m)
 		m.Health = healthOf(m)
 		if m.up || !m.listed() {
 			m.DownSince = nil
@@ -87,44 +97,36 @@ func healthOf(m *member) v1alpha1.MemberHealth {
 	return v1alpha1.HealthHealthy
 }
 
-func (d *decision) observeRebalance() {
-	last := cmp.Or(d.status.Rebalance, &v1alpha1.RebalanceStatus{})
-	// One that was stopped leaves no error, so only the members that it should have ejected show that it did not finish.
-	notEjected := d.members.some(func(m *member) bool { return m.Leaving && m.listed() && slices.Contains(last.Ejecting, m.Name) })
-	unfinished := !d.Server.Pool.Balanced || d.Server.Task.Error != "" || notEjected
-	switch {
-	case d.Server.rebalancing():
-		last.Progress = new(int32(min(max(d.Server.Task.Progress, 0), 100)))
-		d.status.Rebalance = last
-	case unfinished && last.Attempts > 0:
-		last.Progress = nil
-	default:
-		d.status.Rebalance = nil
-	}
-}
-
-// releaseRemoved lets go of the members that are certainly out of the cluster. Their pods and claims
-// are deleted once that is stored, and they leave the status once that is done.
+// releaseRemoved lets go of the members that are certainly out of the cluster. Their pods and
+// disposable claims are deleted once that is stored, and they leave the status once that is done.
 func (d *decision) releaseRemoved() {
 	d.members = slices.DeleteFunc(d.members, func(m *member) bool {
 		pod := d.Pods[m.Name]
 		podDeleted := pod == nil || pod.DeletionTimestamp != nil
-		return m.removed() && podDeleted && d.liveClaims(&m.Member) == 0
+		return m.removed() && podDeleted && !slices.ContainsFunc(d.claimsOf(&m.Member), func(claim *corev1.PersistentVolumeClaim) bool { return d.MayDelete(&m.Member, claim) })
 	})
-	for _, m := range d.members {
+	for _, m := range d.members.present() {
 		var out bool
 		switch {
 		case d.Server.steady():
-			ejectedByOthers := m.blank && m.Phase == v1alpha1.MemberActive
-			out = !m.listed() && (m.Leaving || m.Lost || ejectedByOthers)
+			// Someone else has ejected it, or it never was this cluster's. Its claims keep what it has.
+			unknown := m.Phase == v1alpha1.MemberActive && (m.blank || Persistent(&m.Member))
+			out = !m.listed() && (m.Leaving || m.Lost || unknown)
 		case d.status.ClusterID == "":
 			// There is no cluster to ask, so the member itself must show that it holds nothing.
-			storageGone := m.Lost && d.liveClaims(&m.Member) == 0
-			neverJoined := m.blank && m.Phase == v1alpha1.MemberJoining
+			storageGone := m.Lost && (!Persistent(&m.Member) || len(d.claimsOf(&m.Member)) == 0)
+			neverJoined := m.blank && m.Phase == v1alpha1.MemberJoining && d.claimsAccountedFor(&m.Member)
 			out = storageGone || m.Leaving && neverJoined
 		}
 		if out {
-			m.Phase = v1alpha1.MemberRemoved
+			d.remove(m)
 		}
 	}
+}
+
+func (d *decision) remove(m *member) {
+	if m.Phase != v1alpha1.MemberActive {
+		m.Disposable = !d.foreign(m)
+	}
+	m.Phase = v1alpha1.MemberRemoved
 }

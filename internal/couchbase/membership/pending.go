@@ -61,7 +61,7 @@ type Wait struct {
 // Pending returns a Wait for each member that has one, in the order of status.members.
 func (o Objects) Pending() []Wait {
 	var waits []Wait
-	current := revisions(o.Cluster)
+	current, cordoned := revisions(o.Cluster), o.cordonedPods()
 	// Finding a node looks at all of them, and gives the same answer for like members.
 	obstacles := map[[2]string]string{}
 	whyNoNode := func(m *v1alpha1.Member) string {
@@ -72,7 +72,7 @@ func (o Objects) Pending() []Wait {
 		return obstacles[key]
 	}
 	for _, m := range o.Cluster.Status.Members {
-		if state := cmp.Or(o.podProblem(&m, whyNoNode), o.memberState(&m, current)); state != nil {
+		if state := cmp.Or(o.podProblem(&m, whyNoNode), o.drainState(&m, cordoned.Has(m.Name)), o.memberState(&m, current), o.resizeState(&m)); state != nil {
 			waits = append(waits, Wait{Member: m.Name, Class: m.Class, Group: m.Group, Outcome: *state})
 		}
 	}
@@ -103,6 +103,19 @@ func (o Objects) podProblem(m *v1alpha1.Member, whyNoNode func(*v1alpha1.Member)
 	return nil
 }
 
+func (o Objects) drainState(m *v1alpha1.Member, cordoned bool) *outcome.Outcome {
+	switch {
+	case m.Phase != v1alpha1.MemberActive || m.Lost:
+	case cordoned && m.Evictable:
+		return newOutcome(ReasonDraining, "may be evicted from the cordoned node %s, and is in full service again only after that or an uncordon", o.Pods[m.Name].Spec.NodeName)
+	case cordoned && m.Health == v1alpha1.HealthHealthy:
+		return newOutcome(ReasonDraining, "is on a cordoned node, and may be evicted once its data is handed over")
+	case m.Drain != nil && m.Health != v1alpha1.HealthHealthy:
+		return newOutcome(ReasonDraining, "was drained, and is taken back when every member is up%s", containerState(o.Pods[m.Name]))
+	}
+	return nil
+}
+
 func (o Objects) memberState(m *v1alpha1.Member, revisions map[string]string) *outcome.Outcome {
 	pod, change := o.Pods[m.Name], ReasonScaling
 	if m.Replaces != "" || o.outdated(m, revisions) && o.Cluster.Class(m.Class) != nil {
@@ -111,13 +124,13 @@ func (o Objects) memberState(m *v1alpha1.Member, revisions map[string]string) *o
 	unhealthy := m.Health == v1alpha1.HealthDown || m.Health == v1alpha1.HealthFailedOver
 	switch {
 	case m.Phase == v1alpha1.MemberRemoved:
-		return newOutcome(change, "is out of the cluster, and its pod and claims are being deleted")
+		return newOutcome(change, "is out of the cluster, and its pod is being deleted")
 	case m.Lost:
 		return newOutcome(ReasonMembersDown, "has lost its storage")
-	case m.Leaving && o.Cluster.Class(m.Class) == nil && pod == nil:
-		return newOutcome(ReasonMembersDown, "cannot start, because the spec has no class %s", m.Class)
-	case m.Leaving && m.Health == v1alpha1.HealthDown:
-		return newOutcome(ReasonMembersDown, "is down, and leaves once it is back or failed over")
+	case m.Failovers != nil && m.Failovers.Held:
+		return heldState(m.Failovers)
+	case m.Leaving && unhealthy:
+		return newOutcome(ReasonMembersDown, "is down or failed over, and leaves once the members that are to stay can do without it")
 	case m.Leaving:
 		return newOutcome(change, "leaves with the next rebalance")
 	case unhealthy && pod != nil && pod.DeletionTimestamp != nil:
@@ -185,11 +198,7 @@ func (o Objects) hasReadyNode(group string) bool {
 
 // whyNoNode says why no node could take the member's pod, however empty, or "" if one could.
 func (o Objects) whyNoNode(m *v1alpha1.Member) string {
-	class := o.Cluster.Class(m.Class)
-	if class == nil {
-		return "the spec has no class " + m.Class
-	}
-	template := &class.Pod.Spec
+	template := &o.ClassOf(m).Pod.Spec
 	matcher := scheduler.ConstraintsOf(&corev1.PodSpec{
 		NodeSelector: template.NodeSelector, Affinity: template.Affinity, Tolerations: template.Tolerations,
 	}).Matcher()

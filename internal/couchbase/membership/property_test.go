@@ -48,9 +48,14 @@ func (s *scene) anyListed(t *rapid.T) string {
 	return rapid.SampledFrom(listed).Draw(t, "member")
 }
 
-// playSafely is play, with the rules that keep data checked against the decision first.
+// playSafely is playChecked after a sync that was cut off before it could act.
 func (s *scene) playSafely(t *rapid.T) {
-	s.decide() // as a sync that was cut off before it could act
+	s.decide()
+	s.playChecked(t)
+}
+
+// playChecked is play, with the rules that keep data checked against the decision first.
+func (s *scene) playChecked(t *rapid.T) {
 	before := s.Cluster.DeepCopy()
 	plan := membership.Decide(s.Snapshot)
 	if !equality.Semantic.DeepEqual(before, s.Cluster) {
@@ -87,7 +92,9 @@ func (s *scene) checkStep(step membership.Step) error {
 		switch {
 		case step.Action == membership.AddMembers && named && (!asked || answer != membership.Answer{} || m.Phase == v1alpha1.MemberActive):
 			return fmt.Errorf("%s is not known to be new and blank", m.Name)
-		case step.Action == membership.FailOver && named && !s.hasLiveCopiesOf(node.Host()):
+		case holes && (step.Action == membership.Recover || step.Action == membership.Rebalance):
+			return errors.New("some vBuckets have no active copy")
+		case (step.Action == membership.FailOver || step.Action == membership.GracefulFailOver) && named && !s.hasLiveCopiesOf(node.Host()):
 			return fmt.Errorf("%s has the last copy of a vBucket", m.Name)
 		case step.Action == membership.Eject && named && (!m.Leaving || mayHoldTheOnlyCopy):
 			return fmt.Errorf("%s is needed", m.Name)
@@ -102,7 +109,9 @@ func (s *scene) checkStep(step membership.Step) error {
 }
 
 func (s *scene) hasLiveCopiesOf(host string) bool {
-	live := func(host string) bool { return host != "" && s.Server.Node(host).Status == couchbase.Healthy }
+	live := func(other string) bool {
+		return other != "" && other != host && s.Server.Node(other).Status != couchbase.Unhealthy
+	}
 	return !slices.ContainsFunc(s.Server.Buckets[0].VBuckets, func(hosts []string) bool {
 		return slices.Contains(hosts, host) && !slices.ContainsFunc(hosts, live)
 	})
@@ -112,7 +121,7 @@ func TestEditsAndPodLossesEndEvenlySpread(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		s := readyScene(3)
 		for range rapid.IntRange(1, 12).Draw(t, "changes") {
-			if member := s.anyListed(t); rapid.Bool().Draw(t, "loss") && member != "" && s.Cluster.Class(s.member(member).Class) != nil {
+			if member := s.anyListed(t); rapid.Bool().Draw(t, "loss") && member != "" {
 				s.losePod(member)
 			} else {
 				s.edit(t)
@@ -154,8 +163,9 @@ func TestNoDisasterLeadsToAnUnsafeStep(t *testing.T) {
 		s := newScene(class("data", rapid.Int32Range(3, 7).Draw(t, "size"), v1alpha1.ServiceData))
 		s.replicas = rapid.IntRange(0, 1).Draw(t, "replicas")
 		s.playUntilReady()
+		var strays []string
 		for range 25 {
-			switch member, event := s.anyListed(t), rapid.IntRange(0, 9).Draw(t, "event"); {
+			switch member, event := s.anyListed(t), rapid.IntRange(0, 13).Draw(t, "event"); {
 			case member == "" || event == 0:
 				s.edit(t)
 			case event == 1:
@@ -170,12 +180,24 @@ func TestNoDisasterLeadsToAnUnsafeStep(t *testing.T) {
 				s.node(member).ServerGroup = "a"
 			case event == 6:
 				s.Server.Task.Stale = rapid.IntRange(0, 3).Draw(t, "stale") == 3
-			case s.Pods[member] != nil:
+			case event == 7:
+				node := rapid.SampledFrom(s.Nodes).Draw(t, "node")
+				node.Spec.Unschedulable = !node.Spec.Unschedulable
+			case event == 8 && s.node(member).Status == couchbase.Healthy:
+				s.node(member).Status = couchbase.WarmingUp
+			case event == 9:
+				strays = append(strays, s.restoreClaim(int(s.Cluster.Status.NextIndex)+rapid.IntRange(0, 2).Draw(t, "index"), "a"))
+			case membership.Serving(s.Pods[member]):
 				s.node(member).Status = couchbase.Healthy
 				s.Now = s.Now.Add(10 * time.Minute)
 			}
 			for range rapid.IntRange(0, 3).Draw(t, "syncs") {
 				s.playSafely(t)
+			}
+		}
+		for _, claim := range strays {
+			if s.Claims[claim] == nil {
+				t.Fatalf("%s came from another cluster, and was deleted", claim)
 			}
 		}
 	})

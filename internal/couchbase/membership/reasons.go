@@ -20,6 +20,8 @@ const (
 	ReasonReplacing   = "Replacing"
 	ReasonRecovering  = "Recovering"
 	ReasonRebalancing = "Rebalancing"
+	ReasonDraining    = "Draining"
+	ReasonResizing    = "Resizing"
 	ReasonConfiguring = "Configuring"
 )
 
@@ -35,6 +37,11 @@ const (
 	ReasonRebalanceFailed     = "RebalanceFailed"
 	ReasonTooFewDataMembers   = "TooFewDataMembers"
 	ReasonUnknownNode         = "UnknownNode"
+	ReasonRecoveryStopped     = "RecoveryStopped"
+	ReasonUnbalanced          = "Unbalanced"
+	ReasonUnsupportedSpec     = "UnsupportedSpec"
+	ReasonClaimsRetained      = "ClaimsRetained"
+	ReasonIndexAtRisk         = "IndexAtRisk"
 	ReasonDataAtRisk          = "DataAtRisk"
 	ReasonDataLost            = "DataLost"
 )
@@ -51,6 +58,7 @@ const (
 	ReasonNoServerGroups      = "NoServerGroups"
 	ReasonLosesData           = "LosesData"
 	ReasonLosesQuorum         = "LosesQuorum"
+	ReasonLosesIndex          = "LosesIndex"
 	ReasonLosesService        = "LosesService"
 	ReasonTooFewAutoFailovers = "TooFewAutoFailovers"
 )
@@ -58,7 +66,8 @@ const (
 // IsRoutine reports whether a reason of the Ready condition needs nobody's attention.
 func IsRoutine(reason string) bool {
 	switch reason {
-	case ReasonReady, ReasonPaused, ReasonCreating, ReasonScaling, ReasonReplacing, ReasonRecovering, ReasonRebalancing, ReasonConfiguring:
+	case ReasonReady, ReasonPaused, ReasonCreating, ReasonScaling, ReasonReplacing, ReasonRecovering, ReasonRebalancing,
+		ReasonDraining, ReasonResizing, ReasonConfiguring:
 		return true
 	}
 	return false

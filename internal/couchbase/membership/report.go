@@ -16,14 +16,15 @@ import (
 
 // reasonsBySeverity ranks the reasons for which members wait. The most severe names the cluster's state.
 var reasonsBySeverity = []string{
-	ReasonZoneLost, ReasonMembersDown, ReasonNoUsableNode, ReasonUnschedulable, ReasonRecovering, ReasonReplacing, ReasonScaling,
+	ReasonZoneLost, ReasonRecoveryStopped, ReasonMembersDown, ReasonNoUsableNode, ReasonUnschedulable,
+	ReasonDraining, ReasonRecovering, ReasonReplacing, ReasonScaling, ReasonResizing,
 }
 
 // report fills in what users read. A state without a reason is summarized from the members.
 func (d *decision) report(state outcome.Outcome) {
 	status := d.status
 	status.ObservedGeneration, status.Classes = d.Cluster.Generation, d.Grid()
-	status.Size, status.ReadyMembers = 0, 0
+	status.Size, status.ReadyMembers, status.RetainedClaims = 0, 0, d.retainedClaims()
 	for _, class := range d.Cluster.Spec.Servers {
 		status.Size += class.Size
 	}
@@ -41,6 +42,9 @@ func (d *decision) report(state outcome.Outcome) {
 	waits := d.rankedWaits()
 	if state.Reason == "" {
 		state = d.summarize(waits)
+	}
+	if unsupported := cmp.Or(d.unsupportedSpec(), d.unsupportedServer()); unsupported != nil && IsRoutine(state.Reason) && state.Reason != ReasonPaused {
+		state = *unsupported
 	}
 	if d.Failure == nil {
 		meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionStalled)
@@ -116,6 +120,10 @@ func (d *decision) summarize(waits []Wait) outcome.Outcome {
 		return outcome.Outcome{Reason: ReasonConfiguring, Message: "next: " + d.steps[0].String()}
 	case !d.Server.steady() || d.unbalanced():
 		return outcome.Outcome{Reason: ReasonRecovering, Message: "Couchbase is not yet steady and balanced"}
+	case len(d.status.RetainedClaims) > 0:
+		return d.explainRetainedClaims()
+	case !d.Server.Pool.Balanced:
+		return d.explainImbalance()
 	}
 	return outcome.New(ReasonReady, "all %d members are active and healthy, and the cluster is balanced", d.status.Size)
 }
@@ -134,7 +142,7 @@ func scheduled(waits []Wait) outcome.Outcome {
 // members, without which the survivors could not form the cluster again.
 func (d *decision) durable() outcome.Outcome {
 	present := d.members.where(func(m *member) bool { return !m.removed() && m.Class != "" })
-	ephemeral := present.where(func(m *member) bool { return len(m.Volumes) == 0 })
+	ephemeral := present.where(func(m *member) bool { return !Persistent(&m.Member) })
 	classes := sets.New[string]()
 	for _, m := range ephemeral {
 		classes.Insert(m.Class)
@@ -169,6 +177,8 @@ func (d *decision) survivesZoneLoss() outcome.Outcome {
 		return outcome.Outcome{Reason: ReasonNotFormed, Message: "the placement keeps a majority without any one zone, but Couchbase has not been read yet"}
 	case d.Server == nil:
 		return outcome.New(ReasonNotFormed, "Couchbase cannot be read, so where its copies are now is not known")
+	case d.status.Redundancy.IndexesUnknown:
+		return outcome.New(ReasonNotFormed, "the index service gives no current list of indexes, so where their replicas are is not known")
 	}
-	return outcome.Outcome{Reason: ReasonRedundant, Message: "without any one zone, a majority, every service and a copy of every vBucket remain, and auto-failover may take the zone"}
+	return outcome.Outcome{Reason: ReasonRedundant, Message: "without any one zone, a majority, every service and a copy of every vBucket and index remain, and auto-failover may take the zone"}
 }

@@ -23,7 +23,8 @@ const clusterID = "the-uuid"
 // for a Couchbase that does at once whatever it is asked.
 type scene struct {
 	membership.Snapshot
-	replicas int
+	replicas      int
+	neverBalanced bool
 	// taken holds the steps of every play.
 	taken []membership.Step
 }
@@ -82,6 +83,14 @@ func (s *scene) member(name string) *v1alpha1.Member {
 	return nil
 }
 
+// zone returns the one node of a zone, or nil.
+func (s *scene) zone(name string) *corev1.Node {
+	if i := slices.IndexFunc(s.Nodes, func(node *corev1.Node) bool { return node.Name == name }); i >= 0 {
+		return s.Nodes[i]
+	}
+	return nil
+}
+
 func (s *scene) condition(kind string) metav1.Condition {
 	return *meta.FindStatusCondition(s.Cluster.Status.Conditions, kind)
 }
@@ -94,6 +103,7 @@ func (s *scene) decide() []membership.Step {
 			nodes[i].ThisNode = nodes[i].Membership == couchbase.Active && nodes[i].Status != couchbase.Unhealthy
 		}
 	}
+	s.Cluster = s.Adopt()
 	plan := membership.Decide(s.Snapshot)
 	s.Cluster.Status = plan.Status
 	return plan.Steps
@@ -109,6 +119,15 @@ func (s *scene) playUntilReady() bool {
 	return false
 }
 
+// playLong plays for longer than any wait, and returns the steps that it took.
+func (s *scene) playLong() string {
+	s.taken = nil
+	for range 400 {
+		s.play()
+	}
+	return summary(s.taken)
+}
+
 func (s *scene) play() { s.carryOut(s.decide()) }
 
 func (s *scene) carryOut(steps []membership.Step) {
@@ -117,9 +136,11 @@ func (s *scene) carryOut(steps []membership.Step) {
 		switch {
 		case m.Phase == v1alpha1.MemberRemoved:
 			delete(s.Pods, m.Name)
-			delete(s.Claims, m.Claim("default"))
+			if claim := s.Claims[m.Claim("default")]; claim != nil && s.MayDelete(&m, claim) {
+				delete(s.Claims, claim.Name)
+			}
 			delete(s.Answers, m.Name)
-		case s.Pods[m.Name] == nil && s.CanStart(&m):
+		case !membership.Serving(s.Pods[m.Name]) && s.CanStart(&m):
 			s.start(&m)
 		}
 	}
@@ -131,17 +152,24 @@ func (s *scene) carryOut(steps []membership.Step) {
 func (s *scene) start(m *v1alpha1.Member) {
 	identity, _ := json.Marshal(m.MemberIdentity)
 	for _, volume := range m.Volumes {
+		if s.Claims[m.Claim(volume)] != nil {
+			continue
+		}
 		s.Claims[m.Claim(volume)] = &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{
-			Namespace: "shop", Name: m.Claim(volume), Labels: map[string]string{v1alpha1.LabelMember: m.Name},
+			Namespace: "shop", Name: m.Claim(volume), Labels: map[string]string{v1alpha1.LabelMember: m.Name, v1alpha1.LabelClusterUID: string(s.Cluster.UID)},
 			Annotations: map[string]string{v1alpha1.AnnotationMember: string(identity)},
 		}}
 	}
 	s.Pods[m.Name] = &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Name: m.Name, CreationTimestamp: metav1.NewTime(s.Now), Annotations: map[string]string{
-			v1alpha1.AnnotationRevision: membership.Revision(s.Cluster, s.Cluster.Class(m.Class)),
+			v1alpha1.AnnotationRevision: s.PodRevision(m),
 		}},
 		Spec:   corev1.PodSpec{NodeName: m.Group},
 		Status: corev1.PodStatus{PodIP: "ip", Conditions: []corev1.PodCondition{{Type: corev1.ContainersReady, Status: corev1.ConditionTrue}}},
+	}
+	if node := s.zone(m.Group); m.Group != "" && (node == nil || node.Spec.Unschedulable) {
+		s.Pods[m.Name].Spec, s.Pods[m.Name].Status = corev1.PodSpec{}, corev1.PodStatus{Phase: corev1.PodPending}
+		return
 	}
 	if node := s.node(m.Name); node != nil {
 		node.Status = couchbase.Healthy
@@ -176,7 +204,7 @@ func (s *scene) take(step membership.Step) {
 			s.node(member).ServerGroup = s.member(member).Group
 		case membership.AddMembers:
 			s.join(member, s.member(member).Group, couchbase.Added)
-		case membership.FailOver:
+		case membership.FailOver, membership.GracefulFailOver:
 			s.failOver(member)
 		case membership.Recover:
 			s.node(member).Membership, s.node(member).Recovery = couchbase.Added, step.Recovery
@@ -218,11 +246,18 @@ func (s *scene) rebalance(eject []string) {
 	for i := range data {
 		bucket.VBuckets = append(bucket.VBuckets, slices.Concat(data[i:], data[:i], make([]string, s.replicas))[:s.replicas+1])
 	}
-	s.Server.Buckets, s.Server.Pool.Balanced, s.Server.Task.Error = []couchbase.Bucket{bucket}, true, ""
+	s.Server.Buckets, s.Server.Pool.Balanced, s.Server.Task.Error = []couchbase.Bucket{bucket}, !s.neverBalanced, ""
+	s.Server.Pool.Counters.RebalanceSuccesses++
 }
 
 func (s *scene) failOver(member string) {
 	s.node(member).Membership, s.Server.Pool.Balanced = couchbase.FailedOver, false
+	for i, node := range s.Server.Pool.Nodes {
+		if node.Status == couchbase.WarmingUp {
+			s.Server.Pool.Nodes[i].Status = couchbase.Healthy
+		}
+	}
+	s.Server.Indexes.Replicas = slices.DeleteFunc(s.Server.Indexes.Replicas, func(r couchbase.IndexReplica) bool { return r.Hosts[0] == s.Cluster.Host(member)+":8091" })
 	for _, bucket := range s.Server.Buckets {
 		for _, hosts := range bucket.VBuckets {
 			// Deleting in place moves the replicas up, and leaves "" at the end.
@@ -234,6 +269,13 @@ func (s *scene) failOver(member string) {
 // down leaves the member's pod in place.
 func (s *scene) down(member string) { s.node(member).Status = couchbase.Unhealthy }
 
+// warmUp lasts until a member is failed over.
+func (s *scene) warmUp() {
+	for i := range s.Server.Pool.Nodes {
+		s.Server.Pool.Nodes[i].Status = couchbase.WarmingUp
+	}
+}
+
 func (s *scene) losePod(member string) {
 	s.down(member)
 	delete(s.Pods, member)
@@ -242,6 +284,17 @@ func (s *scene) losePod(member string) {
 func (s *scene) loseStorage(member string) {
 	s.losePod(member)
 	delete(s.Claims, member+"-default")
+}
+
+// restoreClaim brings the claim of an earlier cluster's member, and returns its name.
+func (s *scene) restoreClaim(index int, group string) string {
+	member := v1alpha1.MemberIdentity{Name: name(index), Class: "data", Group: group, Services: []v1alpha1.Service{v1alpha1.ServiceData}, Volumes: []string{"default"}}
+	identity, _ := json.Marshal(member)
+	s.Claims[member.Claim("default")] = &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{
+		Namespace: "shop", Name: member.Claim("default"),
+		Annotations: map[string]string{v1alpha1.AnnotationMember: string(identity), v1alpha1.AnnotationPhase: string(v1alpha1.MemberActive)},
+	}}
+	return member.Claim("default")
 }
 
 func (s *scene) withoutReplicas() {

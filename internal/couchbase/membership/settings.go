@@ -20,11 +20,15 @@ func (d *decision) planSettings() {
 	if want := d.autoFailover(); want != d.Server.AutoFailover {
 		d.steps = append(d.steps, Step{Action: SetAutoFailover, AutoFailover: want})
 	}
+	if want := d.Cluster.Spec.Cluster.Indexer.NumReplica; want != nil && *want != d.Server.IndexSettings.Replicas {
+		d.steps = append(d.steps, Step{Action: ConfigureIndexer, IndexSettings: couchbase.IndexSettings{Replicas: *want}})
+	}
 }
+
+func mib(quantity *resource.Quantity) int64 { return quantity.Value() >> 20 }
 
 func (d *decision) settings() couchbase.Settings {
 	spec := &d.Cluster.Spec.Cluster
-	mib := func(quota *resource.Quantity) int64 { return quota.Value() >> 20 }
 	want := couchbase.Settings{
 		ClusterName: cmp.Or(spec.ClusterName, d.Cluster.Name),
 		DataQuota:   mib(spec.DataServiceMemoryQuota), IndexQuota: mib(spec.IndexServiceMemoryQuota),

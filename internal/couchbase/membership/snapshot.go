@@ -48,6 +48,8 @@ type Snapshot struct {
 	Server *Server
 	// Answers holds, by name, what the members that were asked said about themselves.
 	Answers map[string]Answer
+	// Expandable holds the storage classes that let a claim grow, among those of undersized claims.
+	Expandable map[string]bool
 	// Failure says why the last attempt to act on this spec failed, if it did.
 	Failure *outcome.Outcome
 	Now     time.Time
@@ -72,6 +74,9 @@ type Server struct {
 	Groups       couchbase.Groups
 	Buckets      []couchbase.Bucket
 	AutoFailover couchbase.AutoFailover
+	// Indexes is read only if a node runs that service, and IndexSettings only if the spec has any.
+	Indexes       couchbase.IndexStatus
+	IndexSettings couchbase.IndexSettings
 }
 
 // Node returns the entry for a host, or nil if it has none or s is nil.
@@ -86,6 +91,10 @@ func (s *Server) Node(host string) *couchbase.Node {
 }
 
 func (s *Server) rebalancing() bool { return !s.Task.Idle() || s.Pool.RebalanceStatus != "none" }
+
+func (s *Server) warmingUp() bool {
+	return slices.ContainsFunc(s.Pool.Nodes, func(n couchbase.Node) bool { return n.Status == couchbase.WarmingUp })
+}
 
 // steady reports whether the node list is current, and will not change unless we change it.
 func (s *Server) steady() bool { return s != nil && s.Pool.HasQuorum() && !s.rebalancing() }
@@ -110,26 +119,4 @@ func PodCondition(pod *corev1.Pod, kind corev1.PodConditionType) corev1.PodCondi
 		}
 	}
 	return corev1.PodCondition{}
-}
-
-// liveClaims counts the member's claims that exist and are not being deleted.
-func (o Objects) liveClaims(m *v1alpha1.Member) (count int) {
-	for _, volume := range m.Volumes {
-		if claim := o.Claims[m.Claim(volume)]; claim != nil && claim.DeletionTimestamp == nil {
-			count++
-		}
-	}
-	return count
-}
-
-// CanStart reports whether a new pod would come up as the member.
-func (o Objects) CanStart(m *v1alpha1.Member) bool {
-	if m.Phase == v1alpha1.MemberRemoved || o.Cluster.Class(m.Class) == nil {
-		return false
-	}
-	return m.Phase == v1alpha1.MemberPending || o.storageKept(m)
-}
-
-func (o Objects) storageKept(m *v1alpha1.Member) bool {
-	return len(m.Volumes) > 0 && o.liveClaims(m) == len(m.Volumes)
 }

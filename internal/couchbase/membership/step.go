@@ -11,16 +11,18 @@ type Action string
 
 // The actions.
 const (
-	Initialize      Action = "Initialize"
-	Configure       Action = "Configure"
-	SetAutoFailover Action = "SetAutoFailover"
-	CreateGroups    Action = "CreateGroups"
-	Regroup         Action = "Regroup"
-	AddMembers      Action = "AddMembers"
-	FailOver        Action = "FailOver"
-	Recover         Action = "Recover"
-	Eject           Action = "Eject"
-	Rebalance       Action = "Rebalance"
+	Initialize       Action = "Initialize"
+	Configure        Action = "Configure"
+	SetAutoFailover  Action = "SetAutoFailover"
+	ConfigureIndexer Action = "ConfigureIndexer"
+	CreateGroups     Action = "CreateGroups"
+	Regroup          Action = "Regroup"
+	AddMembers       Action = "AddMembers"
+	FailOver         Action = "FailOver"
+	GracefulFailOver Action = "GracefulFailOver"
+	Recover          Action = "Recover"
+	Eject            Action = "Eject"
+	Rebalance        Action = "Rebalance"
 )
 
 // Step is one thing to ask of Couchbase.
@@ -34,10 +36,14 @@ type Step struct {
 	Settings couchbase.Settings
 	// AutoFailover is for SetAutoFailover.
 	AutoFailover couchbase.AutoFailover
+	// IndexSettings is for ConfigureIndexer.
+	IndexSettings couchbase.IndexSettings
 	// Recovery is for Recover.
 	Recovery couchbase.Recovery
 	// FullIfRefused is for Rebalance: the members to recover in full if delta recovery is refused.
 	FullIfRefused []string
+	// LostIndexes is for Rebalance and Eject: some of the indexes whose only replica went with a member's storage.
+	LostIndexes []string
 }
 
 // String says what the step does, and why.
@@ -50,6 +56,8 @@ func (s Step) String() string {
 		return "set the cluster's name and memory quotas as the spec has them"
 	case SetAutoFailover:
 		return "set auto-failover as the spec has it"
+	case ConfigureIndexer:
+		return "set the replicas of new indexes as the spec has them"
 	case CreateGroups:
 		return "create the server groups " + strings.Join(s.Groups, ", ")
 	case Regroup:
@@ -57,7 +65,9 @@ func (s Step) String() string {
 	case AddMembers:
 		return "add " + members + " to the cluster"
 	case FailOver:
-		return "fail over " + members + ": down, leaving, and with every vBucket live elsewhere"
+		return "fail over " + members + ": down, and with every vBucket live elsewhere"
+	case GracefulFailOver:
+		return "fail over " + members + " gracefully: its node is cordoned"
 	case Recover:
 		return "take " + members + " back by " + string(s.Recovery) + " recovery"
 	case Eject:

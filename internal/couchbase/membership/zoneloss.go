@@ -3,6 +3,7 @@ package membership
 import (
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/zonewise/zonewise/internal/outcome"
 	"github.com/zonewise/zonewise/internal/topology"
@@ -90,6 +91,11 @@ func (o Objects) without(zone string, within func(*v1alpha1.Member) bool) ZoneLo
 			add(outcome.New(ReasonLosesService, "without %s, no member runs the %s service", zone, service))
 		}
 	}
+	if redundancy != nil {
+		if indexes := soleIndexes(redundancy, loss.Members, groups); len(indexes) > 0 {
+			add(outcome.New(ReasonLosesIndex, "without %s, no replica remains of indexes such as %s", zone, strings.Join(indexes, ", ")))
+		}
+	}
 	if down := loss.Voters - loss.Survivors; redundancy != nil && down > int(redundancy.AutoFailoversLeft) {
 		add(outcome.New(ReasonTooFewAutoFailovers, "without %s, %d members are down, and auto-failover may take only %d", zone, down, redundancy.AutoFailoversLeft))
 	}
@@ -107,4 +113,18 @@ func soleCopies(redundancy *v1alpha1.Redundancy, members []string, groupSurvives
 		}
 	}
 	return int(max(byMember, byGroup))
+}
+
+func soleIndexes(redundancy *v1alpha1.Redundancy, members []string, groupSurvives map[string]bool) (names []string) {
+	for _, name := range members {
+		names = append(names, redundancy.SoleIndexesByMember[name]...)
+	}
+	for group, survives := range groupSurvives {
+		if !survives {
+			names = append(names, redundancy.SoleIndexesByGroup[group]...)
+		}
+	}
+	slices.Sort(names)
+	names = slices.Compact(names)
+	return names[:min(len(names), namedIndexes)]
 }

@@ -34,9 +34,11 @@ func createChild[T controller.Object](ctx context.Context, s *syncContext, kind 
 		return &controller.NotOwnedError{Kind: kind.Kind, Name: cache.MetaObjectToName(live)}
 	case childSelector.Matches(labels.Set(live.GetLabels())):
 		kind.Cache.Assume(live)
-		return nil
+		return controller.ErrStale // a restore may have brought it, which the next decision must see
 	default:
-		return syncMetadata(ctx, s, kind.Writer, live, desired)
+		return kind.PatchMetadata(ctx, s.owner, live, "it had lost its labels", func(meta *metav1.ObjectMeta) {
+			meta.Labels = labels.Merge(meta.Labels, s.Cluster.Selector())
+		})
 	}
 }
 
@@ -44,13 +46,24 @@ func deleteChild[T controller.Object](ctx context.Context, s *syncContext, kind 
 	if err := s.confirmMembers(); err != nil {
 		return err
 	}
-	return kind.Delete(ctx, live, why)
+	return rereadOnConflict(ctx, kind, live, kind.Delete(ctx, live, why))
+}
+
+// rereadOnConflict returns the error of a write to stale. Others change pods and claims often, and
+// without a fresh copy the same write would fail for as long as the cache is behind.
+func rereadOnConflict[T controller.Object](ctx context.Context, kind *controller.Applier[T], stale T, err error) error {
+	if apierrors.IsConflict(err) {
+		if live, _ := kind.Get(ctx, stale.GetNamespace(), stale.GetName()); live != *new(T) && childSelector.Matches(labels.Set(live.GetLabels())) {
+			kind.Cache.Assume(live)
+		}
+	}
+	return err
 }
 
 // syncMetadata gives live the labels, annotations and owner of desired, and keeps what others added.
 func syncMetadata[T controller.Object](ctx context.Context, s *syncContext, kind *controller.Writer[T], live T, desired metav1.Object) error {
 	return kind.PatchMetadata(ctx, s.owner, live, "its labels, annotations or owner differed", func(meta *metav1.ObjectMeta) {
-		meta.Labels = labels.Merge(controller.WithoutListed(meta.Labels, meta.Annotations[annotationLabels]), desired.GetLabels())
+		meta.Labels = labels.Merge(controller.WithoutListed(meta.Labels, meta.Annotations[annotationLabels]+","+v1alpha1.LabelEvictable), desired.GetLabels())
 		meta.Annotations = controller.OverlayAnnotations(meta.Annotations, desired.GetAnnotations())
 		if metav1.IsControlledBy(meta, s.Cluster) != metav1.IsControlledBy(desired, s.Cluster) {
 			meta.OwnerReferences = slices.Concat(controller.WithoutOwner(meta.OwnerReferences, s.Cluster.UID), desired.GetOwnerReferences())

@@ -20,6 +20,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	couchbaseclient "github.com/zonewise/zonewise/internal/couchbase/client"
+	"github.com/zonewise/zonewise/internal/couchbase/membership"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/controller"
 	"github.com/zonewise/zonewise/pkg/controller/loop"
@@ -114,18 +115,10 @@ func (c *couchbaseController) startInformers(ctx context.Context) []controller.I
 	})
 	c.clusters.OnEach(ctx, func(cluster *v1alpha1.CouchbaseCluster) { c.queue.Add(cache.MetaObjectToName(cluster)) })
 
-	// Nodes matter only to members that are waiting for one.
-	c.Nodes.OnChange(ctx, func(_, _ *corev1.Node) {
-		for _, cluster := range c.clusters.List(metav1.NamespaceAll) {
-			if !meta.IsStatusConditionTrue(cluster.Status.Conditions, v1alpha1.ConditionReady) {
-				c.queue.AddAfter(cache.MetaObjectToName(cluster), nodeBatching)
-			}
-		}
-	})
-
 	pods := controller.NewPagedCache(core.Pods(metav1.NamespaceAll),
 		metav1.ListOptions{LabelSelector: childSelector.String()}, controller.CacheOptions[*corev1.Pod]{Trim: trimPod})
 	c.pods = newChildren(ctx, c.queue, pods, core.Pods, nil)
+	c.Nodes.OnChange(ctx, c.nodeChanged)
 	claims := labelled.Core().V1().PersistentVolumeClaims()
 	c.claims = newChildren(ctx, c.queue, controller.NewCache(claims.Informer(), claims.Lister().PersistentVolumeClaims,
 		controller.CacheOptions[*corev1.PersistentVolumeClaim]{Trim: trimClaim}), core.PersistentVolumeClaims, nil)
@@ -139,6 +132,23 @@ func (c *couchbaseController) startInformers(ctx context.Context) []controller.I
 	labelled.StartWithContext(ctx)
 	pods.StartWithContext(ctx)
 	return []controller.Informer{c.clusters, pods, c.claims.Cache, c.services.Cache, c.budgets.Cache}
+}
+
+// nodeChanged syncs the clusters whose members may be waiting for a node, or are on one that is being drained.
+func (c *couchbaseController) nodeChanged(before, after *corev1.Node) {
+	for _, cluster := range c.clusters.List(metav1.NamespaceAll) {
+		if !meta.IsStatusConditionTrue(cluster.Status.Conditions, v1alpha1.ConditionReady) {
+			c.queue.AddAfter(cache.MetaObjectToName(cluster), nodeBatching)
+		}
+	}
+	if before == nil || after == nil || membership.Cordoned(before) || !membership.Cordoned(after) {
+		return
+	}
+	for _, pod := range c.pods.Cache.List(metav1.NamespaceAll) {
+		if pod.Spec.NodeName == after.Name {
+			c.queue.Add(clusterOf(pod))
+		}
+	}
 }
 
 // newChildren indexes a cache by cluster, and syncs the cluster of each object that changes.
@@ -155,7 +165,7 @@ func clusterOf(obj metav1.Object) cache.ObjectName {
 }
 
 func adoptable(live, desired metav1.Object) bool {
-	return live.GetLabels()[labelUID] == desired.GetLabels()[labelUID] ||
+	return live.GetLabels()[v1alpha1.LabelClusterUID] == desired.GetLabels()[v1alpha1.LabelClusterUID] ||
 		childSelector.Matches(labels.Set(live.GetLabels())) && clusterOf(live) == clusterOf(desired)
 }
 
@@ -182,6 +192,10 @@ func trimPod(pod *corev1.Pod) {
 }
 
 func trimClaim(claim *corev1.PersistentVolumeClaim) {
-	*claim = corev1.PersistentVolumeClaim{ObjectMeta: claim.ObjectMeta}
+	*claim = corev1.PersistentVolumeClaim{
+		ObjectMeta: claim.ObjectMeta,
+		Spec:       corev1.PersistentVolumeClaimSpec{Resources: claim.Spec.Resources, StorageClassName: claim.Spec.StorageClassName},
+		Status:     corev1.PersistentVolumeClaimStatus{Phase: claim.Status.Phase, Capacity: claim.Status.Capacity, Conditions: claim.Status.Conditions},
+	}
 	claim.ManagedFields = nil
 }

@@ -24,17 +24,16 @@ func (s *syncContext) forEachMember(ctx context.Context, syncMember func(context
 // syncClaims creates claims only for a member that has never joined: an empty volume must
 // never stand in for one that held data.
 func (s *syncContext) syncClaims(ctx context.Context, m *v1alpha1.Member) error {
-	templates := membership.ClaimTemplates(s.Cluster, s.Cluster.Class(m.Class))
 	for _, volume := range m.Volumes {
 		var err error
-		switch live, desired := s.Claims[m.Claim(volume)], newClaim(s.Cluster, m, volume, templates[volume]); {
+		switch live := s.Claims[m.Claim(volume)]; {
 		case live == nil && m.Phase == v1alpha1.MemberPending:
-			err = createChild(ctx, s, s.claims, desired, membership.OwnsClaim)
+			err = createChild(ctx, s, s.claims, newClaim(s.Objects, m, volume), membership.OwnsClaim)
 		case live == nil || live.DeletionTimestamp != nil:
-		case m.Phase == v1alpha1.MemberRemoved:
-			err = deleteChild(ctx, s, s.claims, live, "its member is out of the cluster")
-		default:
-			err = syncMetadata(ctx, s, s.claims.Writer, live, desired)
+		case s.MayDelete(m, live):
+			err = deleteChild(ctx, s, s.claims, live, "its member is out of the cluster, which has all its data")
+		case m.Phase != v1alpha1.MemberRemoved && (s.AccountedFor(live) || s.Vouches(m)):
+			err = rereadOnConflict(ctx, s.claims, live, syncMetadata(ctx, s, s.claims.Writer, live, newClaim(s.Objects, m, volume)))
 		}
 		if err != nil {
 			return err
@@ -43,27 +42,53 @@ func (s *syncContext) syncClaims(ctx context.Context, m *v1alpha1.Member) error 
 	return nil
 }
 
+// growClaims asks for the templates' sizes. A claim must first record the size that it had.
+func (s *syncContext) growClaims(ctx context.Context, m *v1alpha1.Member) error {
+	if m.ResizedRevision == "" || m.Leaving || m.Phase == v1alpha1.MemberRemoved {
+		return nil
+	}
+	for claim, size := range s.Undersized(m) {
+		if claim.Annotations[v1alpha1.AnnotationInitialSize] == "" {
+			continue
+		}
+		patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"spec":{"resources":{"requests":{"storage":%q}}}}`, claim.UID, &size)
+		if _, err := s.claims.Patch(ctx, claim, types.MergePatchType, patch, "its template has grown"); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (s *syncContext) syncPod(ctx context.Context, m *v1alpha1.Member) error {
-	live, class := s.Pods[m.Name], s.Cluster.Class(m.Class)
+	live := s.Pods[m.Name]
 	switch {
 	case live == nil && s.CanStart(m) && s.hasClaims(m):
-		return createChild(ctx, s, s.pods, newPod(s.Cluster, class, m), membership.OwnsPod)
+		return createChild(ctx, s, s.pods, newPod(s.Objects, m), membership.OwnsPod)
 	case live == nil || live.DeletionTimestamp != nil:
 		return nil
 	case m.Phase == v1alpha1.MemberRemoved:
 		return deleteChild(ctx, s, s.pods, live, "its member is out of the cluster")
 	case membership.Ended(live):
 		return deleteChild(ctx, s, s.pods, live, "it has ended")
-	case live.Status.Phase == corev1.PodPending && s.CanStart(m) && live.Annotations[v1alpha1.AnnotationRevision] != membership.Revision(s.Cluster, class):
+	case live.Status.Phase == corev1.PodPending && s.CanStart(m) && live.Annotations[v1alpha1.AnnotationRevision] != s.PodRevision(m):
 		return deleteChild(ctx, s, s.pods, live, "it never started, and its template has changed")
 	}
-	if class != nil {
-		desired := podMeta(s.Cluster, class, m, live.Annotations[v1alpha1.AnnotationRevision])
-		if err := syncMetadata(ctx, s, s.pods.Writer, live, &desired); err != nil {
-			return err
-		}
+	if err := s.syncPodMetadata(ctx, m, live); err != nil {
+		return rereadOnConflict(ctx, s.pods, live, err)
 	}
 	return s.syncReadinessGate(ctx, m, live)
+}
+
+func (s *syncContext) syncPodMetadata(ctx context.Context, m *v1alpha1.Member, live *corev1.Pod) error {
+	if class := s.Cluster.Class(m.Class); class != nil {
+		return syncMetadata(ctx, s, s.pods.Writer, live, new(podMeta(s.Cluster, class, m, live.Annotations[v1alpha1.AnnotationRevision])))
+	}
+	// The pod keeps what its class gave it.
+	return s.pods.PatchMetadata(ctx, s.owner, live, "whether it may be evicted has changed", func(meta *metav1.ObjectMeta) {
+		if delete(meta.Labels, v1alpha1.LabelEvictable); m.Evictable {
+			metav1.SetMetaDataLabel(meta, v1alpha1.LabelEvictable, "true")
+		}
+	})
 }
 
 // hasClaims keeps a pod from mounting someone else's claim that has the name of ours.
@@ -79,9 +104,10 @@ func (s *syncContext) hasClaims(m *v1alpha1.Member) bool {
 
 // syncReadinessGate makes a pod's readiness mean "a healthy member". A member is active from the start
 // of the rebalance that brings it in, but counts only from its end, when it has its data.
+// Warming up closes no gate: one new bucket puts every data node in that state, while the others serve.
 func (s *syncContext) syncReadinessGate(ctx context.Context, m *v1alpha1.Member, pod *corev1.Pod) error {
 	open := membership.PodCondition(pod, v1alpha1.ReadinessGate).Status == corev1.ConditionTrue
-	healthy := m.Health == v1alpha1.HealthHealthy
+	healthy := m.Health == v1alpha1.HealthHealthy || open && m.Health == v1alpha1.HealthWarmingUp
 	if s.Server == nil || open == healthy || healthy && s.Cluster.Status.Rebalance != nil {
 		return nil
 	}

@@ -2,12 +2,16 @@ package servergroups
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/ptr"
 
 	"github.com/zonewise/zonewise/internal/couchbase/membership"
 	"github.com/zonewise/zonewise/internal/outcome"
@@ -36,6 +40,9 @@ func (s *syncContext) readObjects(ctx context.Context) error {
 	if err := s.awaitRestore(ctx); err != nil {
 		return err
 	}
+	if err := s.confirmUnrecorded(ctx); err != nil {
+		return err
+	}
 	s.Cluster = s.Adopt()
 
 	for _, m := range s.Cluster.Status.Members {
@@ -48,7 +55,56 @@ func (s *syncContext) readObjects(ctx context.Context) error {
 			}
 		}
 	}
+	s.readStorageClasses(ctx)
 	return nil
+}
+
+// confirmUnrecorded checks with the API server the pods and claims that no member has. The cache
+// may still show those of a member that has just been removed.
+func (s *syncContext) confirmUnrecorded(ctx context.Context) error {
+	recorded := sets.New[string]()
+	for _, m := range s.Cluster.Status.Members {
+		recorded.Insert(m.Name)
+		for _, volume := range m.Volumes {
+			recorded.Insert(m.Claim(volume))
+		}
+	}
+	return errors.Join(dropDeleted(ctx, s.pods, s.Pods, recorded), dropDeleted(ctx, s.claims, s.Claims, recorded))
+}
+
+func dropDeleted[T controller.Object](ctx context.Context, kind *controller.Applier[T], objects map[string]T, skip sets.Set[string]) error {
+	for name, obj := range objects {
+		if skip.Has(name) || obj.GetDeletionTimestamp() != nil {
+			continue
+		}
+		live, err := kind.Get(ctx, obj.GetNamespace(), name)
+		if err != nil {
+			return err
+		}
+		if live == *new(T) || live.GetDeletionTimestamp() != nil {
+			delete(objects, name)
+		}
+	}
+	return nil
+}
+
+// readStorageClasses finds out which undersized claims can grow. A class that cannot be read counts
+// as allowing it: a refused patch says why, and costs less than replacing every member.
+func (s *syncContext) readStorageClasses(ctx context.Context) {
+	s.Expandable = map[string]bool{}
+	for _, m := range s.Cluster.Status.Members {
+		for claim := range s.Undersized(&m) {
+			name := ptr.Deref(claim.Spec.StorageClassName, "")
+			if _, read := s.Expandable[name]; read || name == "" {
+				continue
+			}
+			if class, err := s.Kube.StorageV1().StorageClasses().Get(ctx, name, metav1.GetOptions{}); err == nil {
+				s.Expandable[name] = ptr.Deref(class.AllowVolumeExpansion, false)
+			} else {
+				s.Expandable[name] = !apierrors.IsNotFound(err)
+			}
+		}
+	}
 }
 
 // refresh makes into hold the named object if it exists and is the cluster's. An absence that
@@ -74,7 +130,7 @@ func refresh[T controller.Object](ctx context.Context, cluster *v1alpha1.Couchba
 // take the names of those that are on their way.
 func (s *syncContext) awaitRestore(ctx context.Context) error {
 	inventory, restored := controller.InventoryOf(s.Cluster)
-	if !restored {
+	if !restored || s.hasOwnMembers() {
 		return nil
 	}
 	var missing []string
@@ -95,10 +151,25 @@ func (s *syncContext) awaitRestore(ctx context.Context) error {
 		controller.InventoryAnnotation, strings.Join(missing, ", "))
 }
 
+// hasOwnMembers tells a running cluster that was given an old inventory from a copy, which has taken nothing over yet.
+func (s *syncContext) hasOwnMembers() bool {
+	for _, pod := range s.Pods {
+		if metav1.IsControlledBy(pod, s.Cluster) {
+			return true
+		}
+	}
+	for _, claim := range s.Claims {
+		if claim.Labels[v1alpha1.LabelClusterUID] == string(s.Cluster.UID) {
+			return true
+		}
+	}
+	return false
+}
+
 // claimsWithData are those that a restore must bring.
 func claimsWithData(cluster *v1alpha1.CouchbaseCluster) (claims []string) {
 	for _, m := range cluster.Status.Members {
-		if m.Phase == v1alpha1.MemberActive && !m.Lost {
+		if m.Phase == v1alpha1.MemberActive && !m.Lost && membership.Persistent(&m) {
 			for _, volume := range m.Volumes {
 				claims = append(claims, m.Claim(volume))
 			}

@@ -120,6 +120,17 @@ func (s *syncContext) readDetails(ctx context.Context, client couchbaseclient.Cl
 	if server.AutoFailover, err = client.AutoFailover(ctx); err != nil {
 		return err
 	}
+	if s.Cluster.Spec.Cluster.Indexer.NumReplica != nil {
+		if server.IndexSettings, err = client.IndexSettings(ctx); err != nil {
+			return err
+		}
+	}
+	if slices.ContainsFunc(server.Pool.Nodes, func(n couchbase.Node) bool { return slices.Contains(n.Services, serviceNames[v1alpha1.ServiceIndex]) }) {
+		// Without the list only what concerns indexes has to wait.
+		if server.Indexes, err = client.Indexes(ctx); err != nil {
+			server.Indexes = couchbase.IndexStatus{Warnings: []string{err.Error()}}
+		}
+	}
 	server.Buckets, err = client.Buckets(ctx)
 	return err
 }

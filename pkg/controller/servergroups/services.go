@@ -15,9 +15,6 @@ import (
 )
 
 const (
-	// labelUID holds the cluster's UID on its Services and its budget.
-	labelUID = "zonewise.io/cluster-uid"
-
 	dataPort    = 11210
 	dataTLSPort = 11207
 )
@@ -25,7 +22,7 @@ const (
 func sharedMeta(cluster *v1alpha1.CouchbaseCluster, suffix string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{
 		Namespace: cluster.Namespace, Name: cluster.Name + suffix, OwnerReferences: ownedBy(cluster),
-		Labels: labels.Merge(cluster.Selector(), labels.Set{labelUID: string(cluster.UID)}),
+		Labels: labels.Merge(cluster.Selector(), labels.Set{v1alpha1.LabelClusterUID: string(cluster.UID)}),
 	}
 }
 
@@ -58,11 +55,15 @@ func port(name string, number int32) corev1.ServicePort {
 // mergeService relies on the API server to fill a headless Service's other fields in again.
 func mergeService(live, desired *corev1.Service) { live.Spec = *desired.Spec.DeepCopy() }
 
+// syncBudget allows no eviction but of the pods that are labelled evictable. A drain evicts within
+// milliseconds of its cordon, so a budget with room would let a pod go before its data is handed over.
 func (s *syncContext) syncBudget(ctx context.Context) error {
 	_, err := s.budgets.Apply(ctx, s.owner, &policyv1.PodDisruptionBudget{
 		ObjectMeta: sharedMeta(s.Cluster, "-pdb"),
 		Spec: policyv1.PodDisruptionBudgetSpec{
-			Selector:     &metav1.LabelSelector{MatchLabels: s.Cluster.Selector()},
+			Selector: &metav1.LabelSelector{MatchLabels: s.Cluster.Selector(), MatchExpressions: []metav1.LabelSelectorRequirement{
+				{Key: v1alpha1.LabelEvictable, Operator: metav1.LabelSelectorOpDoesNotExist},
+			}},
 			MinAvailable: new(intstr.FromInt32(minAvailable(&s.Cluster.Status))),
 		},
 	})
@@ -71,18 +72,12 @@ func (s *syncContext) syncBudget(ctx context.Context) error {
 
 func mergeBudget(live, desired *policyv1.PodDisruptionBudget) { live.Spec = *desired.Spec.DeepCopy() }
 
-// minAvailable lets one pod be evicted at a time, and none while a pod without volumes has
-// the only copy of some data.
-func minAvailable(status *v1alpha1.CouchbaseClusterStatus) int32 {
-	active, spare := int32(0), int32(1)
+// minAvailable counts every member whose pod may be ready. A percentage would need a scale subresource.
+func minAvailable(status *v1alpha1.CouchbaseClusterStatus) (count int32) {
 	for _, m := range status.Members {
-		if m.Phase != v1alpha1.MemberActive {
-			continue
-		}
-		active++
-		if len(m.Volumes) == 0 && status.Redundancy != nil && status.Redundancy.SoleCopiesByMember[m.Name] > 0 {
-			spare = 0
+		if m.Phase != v1alpha1.MemberPending {
+			count++
 		}
 	}
-	return max(active, status.Size) - spare
+	return max(count, status.Size)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
@@ -14,6 +15,9 @@ import (
 	"github.com/zonewise/zonewise/internal/outcome"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
 )
+
+// reasonIndexLost is that of a Warning Event.
+const reasonIndexLost = "IndexLost"
 
 // executeStep asks Couchbase for one step. It never retries: the next sync reads what came of it.
 func (s *syncContext) executeStep(ctx context.Context, step membership.Step) error {
@@ -36,17 +40,22 @@ func (s *syncContext) executeStep(ctx context.Context, step membership.Step) err
 	}
 	klog.FromContext(ctx).V(2).Info("Asked Couchbase", "step", step, "member", addressee)
 	s.Recorder.Eventf(s.Cluster, corev1.EventTypeNormal, string(step.Action), "Asked Couchbase to %s", step)
+	if len(step.LostIndexes) > 0 {
+		s.Recorder.Eventf(s.Cluster, corev1.EventTypeWarning, reasonIndexLost, "Indexes such as %s had their only replica on storage that is gone: create them again", strings.Join(step.LostIndexes, ", "))
+	}
 	return nil
 }
 
 func (s *syncContext) callCouchbase(ctx context.Context, client couchbaseclient.Client, step membership.Step) error {
 	switch step.Action {
 	case membership.Initialize:
-		return client.InitCluster(ctx, nodeSetup(s.Cluster, s.member(step.Members[0])), step.Settings, s.Cluster.Spec.Cluster.Indexer.StorageMode)
+		return client.InitCluster(ctx, nodeSetup(s.Objects, s.member(step.Members[0])), step.Settings, s.Cluster.Spec.Cluster.IndexStorageMode())
 	case membership.Configure:
 		return client.Configure(ctx, step.Settings)
 	case membership.SetAutoFailover:
 		return client.SetAutoFailover(ctx, step.AutoFailover)
+	case membership.ConfigureIndexer:
+		return client.SetIndexSettings(ctx, step.IndexSettings)
 	case membership.CreateGroups:
 		return each(step.Groups, func(group string) error { return client.CreateGroup(ctx, group) })
 	case membership.Regroup:
@@ -59,6 +68,8 @@ func (s *syncContext) callCouchbase(ctx context.Context, client couchbaseclient.
 		return each(step.Members, func(name string) error { return s.add(ctx, client, s.member(name)) })
 	case membership.FailOver:
 		return client.FailOver(ctx, s.otpNodes(step.Members))
+	case membership.GracefulFailOver:
+		return client.FailOverGracefully(ctx, s.otpNode(step.Members[0]))
 	case membership.Recover:
 		return s.recover(ctx, client, step.Members, step.Recovery)
 	case membership.Eject:
@@ -74,7 +85,7 @@ func (s *syncContext) add(ctx context.Context, cluster couchbaseclient.Client, m
 	if err != nil {
 		return err
 	}
-	setup := nodeSetup(s.Cluster, m)
+	setup := nodeSetup(s.Objects, m)
 	if err := node.InitNode(ctx, setup); err != nil {
 		return err
 	}

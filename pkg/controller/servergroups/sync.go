@@ -30,6 +30,7 @@ type syncContext struct {
 }
 
 func (c *couchbaseController) sync(ctx context.Context, key cache.ObjectName) error {
+	defer klog.FromContext(ctx).V(4).Info("Finished syncing")
 	cluster, exists := c.clusters.Get(key.Namespace, key.Name)
 	if !exists || cluster.DeletionTimestamp != nil {
 		c.failures.forget(key)
@@ -41,6 +42,9 @@ func (c *couchbaseController) sync(ctx context.Context, key cache.ObjectName) er
 	s.confirmMembers = sync.OnceValue(func() error { return s.owner.Confirm(ctx) })
 	if err := controller.InvalidField(cluster); err != nil {
 		return s.hold(ctx, err)
+	}
+	if err := membership.Validate(&cluster.Spec); err != nil {
+		return s.hold(ctx, outcome.New(controller.ReasonInvalidField, "%v", err))
 	}
 	if err := s.readObjects(ctx); errors.As(err, new(outcome.Outcome)) {
 		c.queue.AddAfter(key, c.PollInterval/10)
@@ -85,7 +89,7 @@ func (s *syncContext) act(ctx context.Context, steps []membership.Step) controll
 	// The Service gives members their names. A claim must say that it may hold data before it does.
 	errs := slices.Concat(s.syncServices(ctx), s.forEachMember(ctx, s.syncClaims))
 	prepared := errs.Err() == nil
-	errs = slices.Concat(errs, controller.Errors{s.syncBudget(ctx)}, s.forEachMember(ctx, s.syncPod))
+	errs = slices.Concat(errs, controller.Errors{s.syncBudget(ctx)}, s.forEachMember(ctx, s.syncPod), s.forEachMember(ctx, s.growClaims))
 	if prepared {
 		for _, step := range steps {
 			errs.Record(s.executeStep(ctx, step))
@@ -97,6 +101,9 @@ func (s *syncContext) act(ctx context.Context, steps []membership.Step) controll
 	return errs
 }
 
+// restingStates are those in which nothing is under way.
+var restingStates = []string{membership.ReasonReady, membership.ReasonPaused, membership.ReasonClaimsRetained, membership.ReasonUnbalanced}
+
 // nextPoll says when to read Couchbase again, since it cannot be watched.
 func (s *syncContext) nextPoll(plan membership.Plan, state string) time.Duration {
 	switch {
@@ -104,7 +111,7 @@ func (s *syncContext) nextPoll(plan membership.Plan, state string) time.Duration
 		return 0
 	case len(plan.Steps) > 0:
 		return s.PollInterval / 100
-	case len(s.Answers) == 0 || state == membership.ReasonReady || state == membership.ReasonPaused:
+	case len(s.Answers) == 0 || slices.Contains(restingStates, state):
 		return s.PollInterval
 	}
 	return s.PollInterval / 10

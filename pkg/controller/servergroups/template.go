@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	netutils "k8s.io/utils/net"
 
 	"github.com/zonewise/zonewise/internal/couchbase"
 	"github.com/zonewise/zonewise/internal/couchbase/membership"
@@ -24,6 +25,8 @@ const (
 	couchbaseUser int64 = 1000
 	// shutdownSeconds lets the data service write out what it holds in memory.
 	shutdownSeconds int64 = 1200
+	// maxClassAnnotation leaves most of the room for annotations to others.
+	maxClassAnnotation = 64 << 10
 )
 
 // serviceNames maps the spec's services to Couchbase's own names for them.
@@ -33,14 +36,17 @@ var serviceNames = map[v1alpha1.Service]string{
 }
 
 func mountPath(volume string) string {
-	if volume == membership.VolumeDefault {
+	switch volume {
+	case membership.VolumeDefault:
 		return stateDirectory
+	case membership.VolumeLogs:
+		return stateDirectory + "/logs"
 	}
 	return "/mnt/" + volume
 }
 
-func nodeSetup(cluster *v1alpha1.CouchbaseCluster, m *v1alpha1.Member) couchbase.NodeSetup {
-	setup := couchbase.NodeSetup{Host: cluster.Host(m.Name)}
+func nodeSetup(o membership.Objects, m *v1alpha1.Member) couchbase.NodeSetup {
+	setup := couchbase.NodeSetup{Host: o.Cluster.Host(m.Name), IPv6: netutils.IsIPv6String(o.Pods[m.Name].Status.PodIP)}
 	for _, service := range m.Services {
 		setup.Services = append(setup.Services, serviceNames[service])
 	}
@@ -87,12 +93,18 @@ func memberMeta(cluster *v1alpha1.CouchbaseCluster, m *v1alpha1.Member, name str
 	}
 }
 
-func newClaim(cluster *v1alpha1.CouchbaseCluster, m *v1alpha1.Member, volume string, template v1alpha1.ClaimTemplate) *corev1.PersistentVolumeClaim {
-	claim := &corev1.PersistentVolumeClaim{
-		ObjectMeta: memberMeta(cluster, m, m.Claim(volume), template.Metadata.Metadata, map[string]string{v1alpha1.AnnotationPhase: string(m.Phase)}),
-		Spec:       template.Spec,
+func newClaim(o membership.Objects, m *v1alpha1.Member, volume string) *corev1.PersistentVolumeClaim {
+	class := *o.ClassOf(m)
+	template := membership.ClaimTemplates(o.Cluster, &class)[volume]
+	annotations := map[string]string{v1alpha1.AnnotationPhase: string(m.Phase), v1alpha1.AnnotationInitialSize: new(o.InitialSize(m, volume)).String()}
+	if volume == membership.VolumeDefault {
+		class.Size, class.ServerGroups = 0, nil                              // no pod depends on them
+		if text, _ := json.Marshal(class); len(text) <= maxClassAnnotation { // API types always encode
+			annotations[v1alpha1.AnnotationClass] = string(text)
+		}
 	}
-	claim.OwnerReferences = dataOwner(cluster)
+	claim := &corev1.PersistentVolumeClaim{ObjectMeta: memberMeta(o.Cluster, m, m.Claim(volume), template.Metadata.Metadata, annotations), Spec: template.Spec}
+	claim.Labels[v1alpha1.LabelClusterUID], claim.OwnerReferences = string(o.Cluster.UID), dataOwner(o.Cluster)
 	if len(claim.Spec.AccessModes) == 0 {
 		claim.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
 	}
@@ -105,26 +117,26 @@ func podMeta(cluster *v1alpha1.CouchbaseCluster, class *v1alpha1.ServerClass, m 
 	for _, service := range m.Services {
 		meta.Labels[v1alpha1.LabelServicePrefix+string(service)] = "enabled"
 	}
+	if m.Evictable {
+		meta.Labels[v1alpha1.LabelEvictable] = "true"
+	}
 	return meta
 }
 
 // newPod makes a pod from the class as it is now, but with the image and volumes that the
 // member has always had.
-func newPod(cluster *v1alpha1.CouchbaseCluster, class *v1alpha1.ServerClass, m *v1alpha1.Member) *corev1.Pod {
+func newPod(o membership.Objects, m *v1alpha1.Member) *corev1.Pod {
+	cluster, class := o.Cluster, o.ClassOf(m)
 	template := &class.Pod.Spec
 	pod := &corev1.Pod{
-		ObjectMeta: podMeta(cluster, class, m, membership.Revision(cluster, class)),
+		ObjectMeta: podMeta(cluster, class, m, o.PodRevision(m)),
 		Spec: corev1.PodSpec{
 			Hostname: m.Name, Subdomain: cluster.Name,
 			Containers:                    []corev1.Container{newContainer(class, m)},
 			ReadinessGates:                []corev1.PodReadinessGate{{ConditionType: v1alpha1.ReadinessGate}},
 			TerminationGracePeriodSeconds: new(shutdownSeconds),
 			EnableServiceLinks:            new(false),
-			SecurityContext: cmp.Or(cluster.Spec.Security.PodSecurityContext, &corev1.PodSecurityContext{
-				RunAsNonRoot: new(true), RunAsUser: new(couchbaseUser), RunAsGroup: new(couchbaseUser),
-				FSGroup: new(couchbaseUser), FSGroupChangePolicy: new(corev1.FSGroupChangeOnRootMismatch),
-				SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
-			}),
+			SecurityContext:               securityContext(cluster.Spec.Security.PodSecurityContext, m.Image),
 
 			Affinity:                     affinity(cluster, template, m.Group),
 			NodeSelector:                 template.NodeSelector,
@@ -145,14 +157,30 @@ func newPod(cluster *v1alpha1.CouchbaseCluster, class *v1alpha1.ServerClass, m *
 		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: volume, VolumeSource: source})
 		server.VolumeMounts = append(server.VolumeMounts, corev1.VolumeMount{Name: volume, MountPath: mountPath(volume)})
 	}
-	for _, volume := range m.Volumes {
-		mount(volume, corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: m.Claim(volume)}})
-	}
-	if len(m.Volumes) == 0 {
+	if !membership.Persistent(m) {
 		// This at least outlasts a restart of the container or of the node.
 		mount(membership.VolumeDefault, corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}})
 	}
+	for _, volume := range m.Volumes {
+		mount(volume, corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: m.Claim(volume)}})
+	}
 	return pod
+}
+
+// securityContext fills in what the spec leaves out, since the image starts only as its own user.
+// Red Hat's runs as the user that OpenShift assigns, and whoever names another user knows their image.
+func securityContext(given *corev1.PodSecurityContext, image string) *corev1.PodSecurityContext {
+	if given != nil && (strings.Contains(image, "redhat") || given.RunAsUser != nil && *given.RunAsUser != couchbaseUser) {
+		return given
+	}
+	merged := cmp.Or(given.DeepCopy(), &corev1.PodSecurityContext{})
+	merged.RunAsUser = new(couchbaseUser)
+	merged.RunAsNonRoot = cmp.Or(merged.RunAsNonRoot, new(true))
+	merged.RunAsGroup = cmp.Or(merged.RunAsGroup, new(couchbaseUser))
+	merged.FSGroup = cmp.Or(merged.FSGroup, new(couchbaseUser))
+	merged.FSGroupChangePolicy = cmp.Or(merged.FSGroupChangePolicy, new(corev1.FSGroupChangeOnRootMismatch))
+	merged.SeccompProfile = cmp.Or(merged.SeccompProfile, &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault})
+	return merged
 }
 
 func newContainer(class *v1alpha1.ServerClass, m *v1alpha1.Member) corev1.Container {

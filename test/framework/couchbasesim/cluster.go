@@ -1,7 +1,6 @@
 package couchbasesim
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -23,9 +22,15 @@ type cluster struct {
 	nodes                      []*node
 	groups                     []*group
 	buckets                    []*bucket
+	indexes                    []*index
+	indexStorageMode           string
+	indexReplicas              int
 
 	rebalance *rebalance
 	lastError string
+	// rebalances counts those that succeeded.
+	rebalances   int
+	rebalancedAt time.Time
 	// misplaced says that the vBucket maps no longer fit the nodes and groups.
 	misplaced bool
 }
@@ -38,12 +43,15 @@ type bucket struct {
 	// chains holds each vBucket's copies, the active one first.
 	chains [vBuckets][]*node
 	// stranded holds, for a vBucket without copies, the failed-over node that had the last.
-	stranded [vBuckets]*node
+	stranded  [vBuckets]*node
+	documents map[string]string
 }
 
 type rebalance struct {
 	started       time.Time
 	kept, leaving []*node
+	// failing makes it a graceful failover of these nodes.
+	failing []*node
 }
 
 func (c *cluster) find(otp string) *node {
@@ -55,17 +63,21 @@ func (c *cluster) find(otp string) *node {
 
 func (c *cluster) active() []*node { return where(c.nodes, func(n *node) bool { return n.is(active) }) }
 
+func (c *cluster) dataNodes() []*node {
+	return where(c.active(), func(n *node) bool { return n.has("kv") })
+}
+
 func (c *cluster) hasQuorum() bool { return 2*len(where(c.active(), (*node).up)) > len(c.active()) }
 
 func (c *cluster) balanced() bool {
 	return len(c.active()) == len(c.nodes) && (!c.misplaced || len(c.buckets) == 0)
 }
 
-func (s *Site) status(n *node) string {
+func (n *node) status() string {
 	switch {
 	case !n.up():
 		return "unhealthy"
-	case n.cluster.holds(n) && time.Since(n.since) < s.WarmUp:
+	case n.cluster.warmingUp(n):
 		return "warmup"
 	}
 	return "healthy"
@@ -105,13 +117,20 @@ func (b *bucket) place(nodes []*node) {
 		for len(chain) <= b.replicas && len(chain) < len(data) {
 			turn := (vb + 1 + vb/len(data)) % len(data)
 			free := where(slices.Concat(data[turn:], data[:turn]), func(n *node) bool { return !slices.Contains(chain, n) })
-			elsewhere := slices.IndexFunc(free, func(n *node) bool {
-				return !slices.ContainsFunc(chain, func(holder *node) bool { return holder.group == n.group })
-			})
-			chain = append(chain, free[max(elsewhere, 0)])
+			chain = append(chain, inOtherGroup(free, chain))
+		}
+		if len(b.chains[vb]) == 0 {
+			b.dropDocuments(vb) // it is created again, empty
 		}
 		b.chains[vb], b.stranded[vb] = chain, nil
 	}
+}
+
+// inOtherGroup returns the first free node that shares no group with the holders, or else the first.
+func inOtherGroup(free, holders []*node) *node {
+	return free[max(0, slices.IndexFunc(free, func(n *node) bool {
+		return !slices.ContainsFunc(holders, func(holder *node) bool { return holder.group == n.group })
+	}))]
 }
 
 func (c *cluster) checkSpread() error {
@@ -129,38 +148,33 @@ func (c *cluster) checkSpread() error {
 	return nil
 }
 
-func (c *cluster) failOver(nodes []*node) {
-	for _, n := range nodes {
-		n.membership, c.misplaced = failed, true
-		for _, b := range c.buckets {
-			for vb, chain := range b.chains {
-				if len(chain) == 1 && chain[0] == n {
-					b.stranded[vb] = n
-				}
-				b.chains[vb] = where(chain, func(holder *node) bool { return holder != n })
-			}
-		}
-	}
-}
-
-// eject resets a node to a blank one of the same name.
+// eject resets a node to a blank one of the same name. Its files stay on its disk.
 func (s *Site) eject(n *node) {
 	c := n.cluster
-	if !n.destroyed && c.strandedOn(n) > 0 {
+	if n.hasLastCopy = c.strandedOn(n) > 0; n.hasLastCopy && !n.destroyed {
 		s.violate("%s was ejected with the last copy of a vBucket", n.host)
+	}
+	if name := c.lastIndexOn(n); name != "" && !n.destroyed {
+		s.violate("%s was ejected with the last replica of the index %s", n.host, name)
 	}
 	if (n.is(failed) || n.recovery != "none") && !n.destroyed && !s.faults.MayAbandon {
 		s.violate("%s was ejected although it could have been recovered", n.host)
 	}
-	c.nodes = where(c.nodes, func(other *node) bool { return other != n })
+	others := func(other *node) bool { return other != n }
+	for _, x := range c.indexes {
+		x.holders = where(x.holders, others)
+	}
+	c.indexes = where(c.indexes, func(x *index) bool { return len(x.holders) > 0 })
+	c.nodes = where(c.nodes, others)
 	n.cluster, n.ejectedAt = nil, time.Now()
 }
 
-// advance ends a rebalance that is due, and fails over the nodes that have been down too long.
+// advance lets the time since the last call take effect.
 func (s *Site) advance(c *cluster) {
+	s.finishWarmUp(c)
 	if r := c.rebalance; r != nil {
 		disturbed := slices.ContainsFunc(slices.Concat(r.kept, r.leaving), func(n *node) bool { return n.since.After(r.started) })
-		if !disturbed && time.Since(r.started) < s.Rebalance {
+		if !disturbed && (time.Since(r.started) < s.Rebalance || s.faults.HoldRebalance) {
 			return
 		}
 		c.rebalance = nil
@@ -168,38 +182,27 @@ func (s *Site) advance(c *cluster) {
 		case disturbed || spend(&s.faults.FailRebalances):
 			c.lastError = rebalanceFailed
 		case spend(&s.faults.StopRebalances):
+		case r.failing != nil:
+			c.failOver(r.failing)
 		default:
-			for _, b := range c.buckets {
-				b.place(r.kept)
-			}
-			for _, n := range r.leaving {
-				s.eject(n)
-			}
-			c.misplaced, c.autoFailover.Count = false, 0
+			s.finishRebalance(c, r)
 		}
 	}
-
-	settings := &c.autoFailover
-	down := where(c.active(), func(n *node) bool { return !n.up() })
-	waiting := slices.ContainsFunc(down, func(n *node) bool {
-		return time.Since(n.since) < time.Duration(settings.Timeout)*cmp.Or(s.Second, time.Second)
-	})
-	if settings.Enabled && len(down) > 0 && !waiting && len(down) <= settings.MaxCount-settings.Count &&
-		c.hasQuorum() && c.lastCopiesOn(down) == 0 && c.servicesOutlive(down) {
-		c.failOver(down)
-		settings.Count += len(down)
-	}
+	s.autoFailOver(c)
 }
 
-// servicesOutlive judges a node with the data service by that service alone, as the server does.
-func (c *cluster) servicesOutlive(down []*node) bool {
-	rest := where(c.active(), func(n *node) bool { return !slices.Contains(down, n) })
-	for _, n := range down {
-		for _, service := range n.services {
-			if (service == "kv" || !n.has("kv")) && !slices.ContainsFunc(rest, func(other *node) bool { return other.has(service) }) {
-				return false
-			}
+func (s *Site) finishRebalance(c *cluster, r *rebalance) {
+	for _, b := range c.buckets {
+		b.place(r.kept)
+	}
+	if slices.ContainsFunc(r.kept, func(n *node) bool { return n.has("index") }) {
+		for _, x := range c.indexes {
+			x.place(r.kept)
 		}
 	}
-	return true
+	for _, n := range r.leaving {
+		s.eject(n)
+	}
+	c.misplaced, c.autoFailover.Count, c.rebalancedAt = false, 0, time.Now()
+	c.rebalances++
 }

@@ -1,6 +1,7 @@
 package couchbasesim
 
 import (
+	"cmp"
 	"crypto/rand"
 	"fmt"
 	"maps"
@@ -11,19 +12,16 @@ import (
 	"time"
 )
 
-const version = "7.6.0-0000-enterprise"
-
-var (
-	nodeFields    = []string{"hostname", "dataPath", "indexPath", "analyticsPath", "eventingPath"}
-	knownServices = []string{"kv", "index", "n1ql", "fts", "eventing", "cbas", "backup"}
-	minimumQuotas = map[string]int{
-		"memoryQuota": 256, "indexMemoryQuota": 256, "ftsMemoryQuota": 256,
-		"eventingMemoryQuota": 256, "cbasMemoryQuota": 1024, "queryMemoryQuota": 0,
-	}
+const (
+	defaultVersion = "8.0.0"
+	versionSuffix  = "-0000-enterprise"
 )
 
-// memoryMiB is what every node has for its services.
-const memoryMiB = 64 << 10
+var (
+	pathFields    = []string{"dataPath", "indexPath", "analyticsPath", "eventingPath"}
+	nodeFields    = append([]string{"hostname", "afamily"}, pathFields...)
+	knownServices = []string{"kv", "index", "n1ql", "fts", "eventing", "cbas", "backup"}
+)
 
 type autoFailover struct {
 	Enabled    bool `json:"enabled"`
@@ -37,7 +35,7 @@ type autoFailover struct {
 }
 
 func (c call) getPools() reply {
-	pools := object{"isEnterprise": true, "implementationVersion": version, "pools": []string{}, "uuid": []string{}, "settings": []string{}}
+	pools := object{"isEnterprise": true, "implementationVersion": c.node.version + versionSuffix, "pools": []string{}, "uuid": []string{}, "settings": []string{}}
 	if c.cluster != nil {
 		pools["uuid"], pools["settings"], pools["pools"] = c.uuid, object{}, []object{{"name": "default", "uri": "/pools/default"}}
 	}
@@ -48,8 +46,8 @@ func (c call) describe(nodes []*node) []object {
 	described := []object{}
 	for _, n := range nodes {
 		entry := object{
-			"otpNode": n.otp(), "hostname": n.host + ":8091", "clusterMembership": n.membership, "status": c.site.status(n),
-			"recoveryType": n.recovery, "services": n.services, "serverGroup": n.group.name, "version": version,
+			"otpNode": n.otp(), "hostname": n.host + ":8091", "clusterMembership": n.membership, "status": n.status(),
+			"recoveryType": n.recovery, "services": n.services, "serverGroup": n.group.name, "version": n.version + versionSuffix,
 			"uptime": strconv.Itoa(int(time.Since(n.since).Seconds())),
 		}
 		if n == c.node {
@@ -62,6 +60,14 @@ func (c call) describe(nodes []*node) []object {
 
 func (c call) getPool() reply {
 	pool := object{"name": "default", "clusterName": c.name, "nodes": c.describe(c.nodes), "balanced": c.balanced(), "rebalanceStatus": "none"}
+	pool["counters"] = object{}
+	if c.rebalances > 0 {
+		pool["counters"] = object{"rebalance_success": c.rebalances}
+	}
+	if c.site.faults.SearchUnbalanced || time.Since(c.rebalancedAt) < c.site.faults.BalancedLag {
+		pool["balanced"] = false
+		pool["servicesNeedRebalance"] = []object{{"code": "service_not_balanced", "description": "Service needs rebalance.", "services": []string{"fts"}}}
+	}
 	if c.rebalance != nil {
 		pool["rebalanceStatus"] = "running"
 	}
@@ -79,18 +85,20 @@ func (c call) nodeInit() reply {
 }
 
 func (c call) setUpNode() reply {
-	for _, field := range nodeFields[1:] {
+	for _, field := range pathFields {
 		if slices.ContainsFunc(c.PostForm[field], func(path string) bool { return !strings.HasPrefix(path, "/") }) {
 			return badField(field, "An absolute path is required")
 		}
 	}
-	switch host := c.PostForm.Get("hostname"); {
+	switch host, family := c.PostForm.Get("hostname"), cmp.Or(c.PostForm.Get("afamily"), "ipv4"); {
+	case family != "ipv4" && family != "ipv6":
+		return badField("afamily", "The value must be one of the following: [ipv4,ipv6]")
 	case host == "":
 	case c.cluster != nil && len(c.nodes) > 1:
 		return badField("hostname", "not supported when node is part of a cluster")
 	case !strings.Contains(host, "."):
 		return badField("hostname", "Short names are not allowed")
-	case host != c.node.host || spend(&c.site.faults.DNSMisses):
+	case host != c.node.host || (family == "ipv6") != c.node.ipv6 || spend(&c.site.faults.DNSMisses):
 		return badField("hostname", "Unable to resolve "+host)
 	default:
 		c.node.named = true
@@ -121,17 +129,18 @@ func (c call) clusterInit() reply {
 
 	c.cluster = &cluster{
 		uuid: strings.ToLower(rand.Text()), user: form.Get("username"), password: form.Get("password"),
-		quotas: maps.Clone(minimumQuotas), groups: []*group{{id: "0", name: "Group 1"}},
+		quotas: maps.Clone(minimumQuotas), groups: []*group{{id: "0", name: "Group 1"}}, indexStorageMode: form.Get("indexerStorageMode"),
 		autoFailover: autoFailover{Enabled: true, Timeout: 120, MaxCount: 1},
 	}
 	c.autoFailover.DiskIssues.TimePeriod = 120
+	c.node.services = services
 	for _, step := range []func() reply{c.setUpNode, c.configure} {
 		if answer := step(); answer.status != http.StatusOK {
 			return answer
 		}
 	}
 	for _, other := range c.site.nodes {
-		if other.cluster != nil && !other.destroyed {
+		if other.cluster != nil && !other.destroyed && !other.shelved {
 			c.site.violate("%s was initialised while %s holds the cluster", c.node.host, other.host)
 		}
 	}
@@ -160,8 +169,11 @@ func (c call) configure() reply {
 		if err != nil || mib < minimum {
 			return badField(field, fmt.Sprintf("The service quota must be a number of at least %dMB.", minimum))
 		}
-		if quotas[field] = mib; mib > memoryMiB {
-			return badField("_", fmt.Sprintf("Total quota (%dMB) exceeds the maximum allowed quota (%dMB)", mib, memoryMiB))
+		quotas[field] = mib
+	}
+	for _, n := range append([]*node{c.node}, c.nodes...) {
+		if total, allowed := quotaOn(n, n.services, quotas); total > allowed {
+			return badField("_", fmt.Sprintf("Total quota (%dMB) exceeds the maximum allowed quota (%dMB) on node '%s'", total, allowed, n.otp()))
 		}
 	}
 	if c.quotas = quotas; c.PostForm.Has("clusterName") {
@@ -204,42 +216,4 @@ func (c call) setAutoFailover() reply {
 	}
 	c.autoFailover = settings
 	return done
-}
-
-func (c *cluster) addBucket(name string, replicas int) {
-	b := &bucket{name: name, replicas: replicas}
-	b.place(c.active())
-	c.buckets = append(c.buckets, b)
-}
-
-func (c call) createBucket() reply {
-	replicas, err := strconv.Atoi(c.PostForm.Get("replicaNumber"))
-	if err != nil || replicas < 0 || replicas > 3 {
-		return badField("replicaNumber", "The replica number must be between 0 and 3.")
-	}
-	c.addBucket(c.PostForm.Get("name"), replicas)
-	return reply{status: http.StatusAccepted}
-}
-
-func (c call) getBuckets() reply {
-	data := where(c.active(), func(n *node) bool { return n.has("kv") })
-	var servers []string
-	for _, n := range data {
-		servers = append(servers, n.host+":11210")
-	}
-	buckets := []object{}
-	for _, b := range c.buckets {
-		var chains [][]int
-		for _, chain := range b.chains {
-			indexes := slices.Repeat([]int{-1}, b.replicas+1)
-			for i, n := range chain {
-				indexes[i] = slices.Index(data, n)
-			}
-			chains = append(chains, indexes)
-		}
-		buckets = append(buckets, object{"name": b.name, "replicaNumber": b.replicas, "vBucketServerMap": object{
-			"numReplicas": b.replicas, "serverList": servers, "vBucketMap": chains,
-		}})
-	}
-	return reply{http.StatusOK, buckets}
 }

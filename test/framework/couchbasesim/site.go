@@ -1,11 +1,12 @@
 // Package couchbasesim simulates the part of Couchbase Server's REST API that manages a
-// cluster. It stores no documents; it tracks which node holds each copy of each vBucket.
+// cluster. It tracks which node holds each copy of each vBucket and each index.
 //
 // It is as permissive as the real server, and records a violation wherever the real one
 // would let its caller lose data or quorum.
 package couchbasesim
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -61,10 +62,20 @@ type Faults struct {
 	DNSMisses int
 	// NoDeltaRecovery refuses every rebalance that includes a delta recovery.
 	NoDeltaRecovery bool
+	// FailDeltaRecovery accepts such a rebalance, and then fails it.
+	FailDeltaRecovery bool
+	// HoldWarmUp and HoldRebalance keep those from ending.
+	HoldWarmUp, HoldRebalance bool
+	// BalancedLag is how long after a rebalance the services still ask for one.
+	BalancedLag time.Duration
+	// SearchUnbalanced is a search index with more replicas than nodes, which no rebalance cures.
+	SearchUnbalanced bool
 	// Hang answers nothing until the caller gives up.
 	Hang bool
 	// MayAbandon says that ejecting a failed-over node which still has its disk is intended.
 	MayAbandon bool
+	// MustServe says that no node may stop, or have a hard failover, while it has active vBuckets.
+	MustServe bool
 }
 
 // Site is the nodes that should form one cluster.
@@ -88,6 +99,15 @@ type node struct {
 	destroyed bool
 	named     bool
 	ejectedAt time.Time
+	// coldSince is zero once its buckets have warmed up.
+	coldSince time.Time
+	// hasLastCopy says that it was ejected with vBuckets that no other node had.
+	hasLastCopy      bool
+	badDisk, shelved bool
+
+	version   string
+	memoryMiB int
+	ipv6      bool
 
 	cluster              *cluster
 	services             []string
@@ -96,12 +116,23 @@ type node struct {
 }
 
 func (n *node) up() bool             { return n.runs > 0 }
+func (n *node) down() bool           { return n.runs == 0 }
 func (n *node) otp() string          { return "ns_1@" + n.host }
 func (n *node) has(s string) bool    { return slices.Contains(n.services, s) }
 func (n *node) is(state string) bool { return n.membership == state }
 
+// release is the version without its last number.
+func (n *node) release() string { return n.version[:strings.LastIndexByte(n.version, '.')] }
+
 // Machine says where a server runs. The same disk makes it the same node.
-type Machine struct{ Host, Zone, Disk string }
+type Machine struct {
+	Host, Zone, Disk string
+	// Version, such as "7.6.0", and MemoryMiB have defaults.
+	Version   string
+	MemoryMiB int
+	// IPv6 says that its name has no IPv4 address.
+	IPv6 bool
+}
 
 // Server is one run of a node. It serves that node's REST API.
 type Server struct {
@@ -123,10 +154,12 @@ func (w *World) Start(machine Machine) *Server {
 	if n.zone != machine.Zone || n.host != machine.Host {
 		s.violate("the disk of %s in %s is used by %s in %s", n.host, n.zone, machine.Host, machine.Zone)
 	}
-	n.runs, n.since = n.runs+1, time.Now()
+	n.version, n.memoryMiB, n.ipv6 = cmp.Or(machine.Version, defaultVersion), machine.MemoryMiB, machine.IPv6
+	n.runs, n.since, n.coldSince, n.shelved = n.runs+1, time.Now(), time.Now(), false
 	return &Server{site: s, node: n, Stop: sync.OnceFunc(func() {
 		defer s.lock()()
 		n.runs, n.since = n.runs-1, time.Now()
+		s.checkStillServed(n, "stopped")
 	})}
 }
 
@@ -163,11 +196,29 @@ func (s *Site) Destroy(pod string) {
 	}
 }
 
+// BreakDisk makes a pod's disk fail its writes for good, while its server runs on.
+func (s *Site) BreakDisk(pod string) {
+	defer s.lock()()
+	for _, n := range s.named(pod) {
+		n.badDisk = true
+	}
+}
+
+// Shelve makes a backup of every disk so far, which counts again once a server starts on it.
+func (s *Site) Shelve() {
+	defer s.lock()()
+	for _, n := range s.nodes {
+		n.shelved = true
+	}
+}
+
 // DeletedOnPurpose tells the site that the operator has deleted a pod, or else one of its claims.
 func (s *Site) DeletedOnPurpose(pod string, claim bool) {
 	defer s.lock()()
 	for _, n := range s.named(pod) {
 		switch {
+		case claim && n.hasLastCopy && !n.destroyed:
+			s.violate("the claim of %s was deleted with the last copy of a vBucket", n.host)
 		case n.cluster == nil || n.destroyed || !claim && !n.up():
 		case n.is(active) || n.recovery != "none":
 			s.violate("the pod or claim of %s was deleted while the node was in service", n.host)
@@ -183,6 +234,12 @@ func (s *Site) Violations() []string {
 	return slices.Clone(s.violations)
 }
 
+// Excuse takes back the violations that contain a text, for a test that has played a careless administrator.
+func (s *Site) Excuse(text string) {
+	defer s.lock()()
+	s.violations = where(s.violations, func(violation string) bool { return !strings.Contains(violation, text) })
+}
+
 // Calls returns how many writes of a kind, such as "POST /controller/rebalance", have succeeded.
 func (s *Site) Calls(pattern string) int {
 	defer s.lock()()
@@ -193,14 +250,14 @@ func (s *Site) Calls(pattern string) int {
 // cluster, healthy and balanced, whose vBuckets all have their copies in different zones.
 func (s *Site) Settled() (map[string]string, error) {
 	defer s.lock()()
-	joined := where(s.nodes, func(n *node) bool { return n.cluster != nil && !n.destroyed })
+	joined := where(s.nodes, func(n *node) bool { return n.cluster != nil && !n.destroyed && !n.shelved })
 	if len(joined) == 0 {
 		return nil, fmt.Errorf("no node is initialised")
 	}
 	c, groups := joined[0].cluster, map[string]string{}
 	for _, n := range slices.Concat(joined, c.nodes) {
-		if n.cluster != c || !n.is(active) || s.status(n) != "healthy" || n.zone != "" && n.group.name != n.zone {
-			return nil, fmt.Errorf("%s in %s is %s and %s in group %s of cluster %s", n.host, n.zone, n.membership, s.status(n), n.group.name, n.cluster.uuid)
+		if n.cluster != c || !n.is(active) || n.status() != "healthy" || n.zone != "" && n.group.name != n.zone {
+			return nil, fmt.Errorf("%s in %s is %s and %s in group %s of cluster %s", n.host, n.zone, n.membership, n.status(), n.group.name, n.cluster.uuid)
 		}
 		groups[strings.TrimSuffix(n.host, "."+s.domain)] = n.group.name
 	}

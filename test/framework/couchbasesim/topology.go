@@ -32,6 +32,7 @@ func (c call) addNode() reply {
 	}
 
 	n := running[len(running)-1]
+	quota, allowed := quotaOn(n, services, c.quotas)
 	switch {
 	case n.cluster != nil && (form.Get("user") != n.cluster.user || form.Get("password") != n.cluster.password):
 		return badArray("Prepare join failed. Invalid credentials.")
@@ -39,6 +40,10 @@ func (c call) addNode() reply {
 		return badArray("Prepare join failed. Joining node to itself is not allowed.")
 	case n.cluster != nil && len(n.cluster.nodes) > 1:
 		return badArray("Prepare join failed. Node is already part of cluster.")
+	case quota > allowed:
+		return badArray("Prepare join failed. This server does not have sufficient memory to support requested memory quota. Total quota is %dMB, maximum allowed is %dMB.", quota, allowed)
+	case !slices.ContainsFunc(c.nodes, func(member *node) bool { return member.release() <= n.release() }):
+		return badArray("Joining %s node to this cluster is not supported: cluster version compatibility mismatch", n.version)
 	case !c.hasQuorum():
 		return reply{http.StatusServiceUnavailable, []string{"Operation temporarily cannot be performed possibly due to loss of quorum"}}
 	case c.find(n.otp()) != nil:
@@ -91,12 +96,17 @@ func (c call) startRebalance() reply {
 			return done
 		}
 	}
+	if delta && c.site.faults.FailDeltaRecovery {
+		c.lastError = rebalanceFailed // before the nodes turn active
+		return done
+	}
 	for _, n := range kept {
 		if n.zone != "" && n.group.name != n.zone {
 			c.site.violate("a rebalance was started with %s of %s in the group %s", n.host, n.zone, n.group.name)
 		}
-		if n.recovery == "full" && c.strandedOn(n) > 0 {
-			c.site.violate("the full recovery of %s erased the last copy of a vBucket", n.host)
+		// Delta recovery deletes each vBucket that has no active copy to compare with.
+		if n.recovery != "none" && c.strandedOn(n) > 0 {
+			c.site.violate("the %s recovery of %s erased the last copy of a vBucket", n.recovery, n.host)
 		}
 		c.misplaced = c.misplaced || n.is(added)
 		n.membership, n.recovery = active, "none"
@@ -118,42 +128,13 @@ func (c call) getTasks() reply {
 			"type": "rebalance", "subtype": "rebalance", "status": "running",
 			"progress": 100 * time.Since(c.rebalance.started).Seconds() / max(c.site.Rebalance.Seconds(), 0.001),
 		}
+		if c.rebalance.failing != nil {
+			task["subtype"] = "gracefulFailover"
+		}
 	case c.lastError != "":
 		task["errorMessage"] = c.lastError
 	}
 	return reply{http.StatusOK, []object{task}}
-}
-
-func (c call) hardFailOver() reply {
-	var nodes []*node
-	for _, otp := range c.PostForm["otpNode"] {
-		switch n := c.find(otp); {
-		case n == nil:
-			return badText("Unknown server given: " + otp)
-		case !n.is(active):
-			return badText("Inactive server given.")
-		default:
-			nodes = append(nodes, n)
-		}
-	}
-	switch {
-	case len(nodes) == 0:
-		return badText("No server specified.")
-	case c.rebalance != nil:
-		return reply{http.StatusServiceUnavailable, text("Rebalance running.")}
-	case !slices.ContainsFunc(c.active(), func(n *node) bool { return n.has("kv") && !slices.Contains(nodes, n) }):
-		return badText("Last active node cannot be failed over.")
-	case !c.hasQuorum():
-		return reply{http.StatusGatewayTimeout, text("Cannot safely perform a failover at the moment")}
-	}
-	if count := c.lastCopiesOn(nodes); count > 0 {
-		c.site.violate("a hard failover lost %d vBuckets", count)
-	}
-	c.failOver(nodes)
-	if c.lastError = ""; !c.hasQuorum() {
-		c.site.violate("a hard failover left no majority")
-	}
-	return done
 }
 
 func (c call) setRecoveryType() reply {

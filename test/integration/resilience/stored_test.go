@@ -64,6 +64,32 @@ func TestNoRuleBlocksAStoredObject(t *testing.T) {
 	}
 }
 
+func TestStoredCouchbaseClusterNamesItsBadField(t *testing.T) {
+	const data = "{name: data, size: 1, services: [data]}"
+	cases := []struct{ spec, want string }{
+		{"null", "spec.servers: Required value"},
+		{"{servers: null}", "spec.servers: Required value"},
+		{"{servers: [null]}", "spec.servers[0].name"},
+		{"{servers: [{name: data, size: -1, services: [data]}]}", "spec.servers[0].size"},
+		{"{servers: [{name: data, size: 2000000000, services: [data]}]}", "spec.servers[0].size"},
+		{"{servers: [" + data + ", " + data + "]}", "spec.servers[1].name"},
+		{"{servers: [" + data + ", {name: more, size: 1}]}", "spec.servers[1].services"},
+		{"{servers: [{name: query, size: 1, services: [query]}]}", "must run the data service"},
+		{"{volumeClaimTemplates: null}", "spec.servers[0].volumeMounts"},
+	}
+	n := blackbox.NewTenant(t, c)
+	underLaxCRDs(n, func() {
+		for i, test := range cases {
+			n.Create(blackbox.CouchbaseCluster(fmt.Sprint("db", i)), "spec: "+test.spec)
+		}
+	})
+	startOperator(t, kubeconfig)
+	for i, test := range cases {
+		n.Await(fmt.Sprint("CouchbaseCluster/db", i), blackbox.Condition("Ready", metav1.ConditionFalse, "InvalidField", test.want))
+	}
+	framework.Equal(t, "pods", len(n.List("Pod")), 0)
+}
+
 func TestEditsOfAStoredObjectAreStillChecked(t *testing.T) {
 	n := blackbox.NewTenant(t, c)
 	underLaxCRDs(n, func() {

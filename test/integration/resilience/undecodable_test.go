@@ -41,8 +41,8 @@ var undecodables = []undecodable{
 		spoil: "spec: {varnish: {resources: {limits: {memory: 1 GB}}}}", mend: "spec: {varnish: null}",
 	},
 	{
-		name: "user", ref: db, field: "spec.security.podSecurityContext.runAsUser",
-		spoil: "spec: {security: {podSecurityContext: {runAsUser: " + notWhole + "}}}", mend: "spec: {security: null}",
+		name: "group", ref: db, field: "spec.security.podSecurityContext.fsGroup",
+		spoil: "spec: {security: {podSecurityContext: {fsGroup: " + notWhole + "}}}", mend: "spec: {security: null}",
 	},
 	{
 		name: "quota", ref: db, field: "spec.cluster.dataServiceMemoryQuota", lax: true,
@@ -204,7 +204,7 @@ func TestPluginWorksBesideUndecodableObjects(t *testing.T) {
 		{args: "explain zcb/whole", want: "whole"},
 		{args: "explain deploy/search", want: "search"},
 		{args: "explain vc/web", want: "delaySeconds"},
-		{args: "explain zcb/db", want: "runAsUser"},
+		{args: "explain zcb/db", want: "fsGroup"},
 	} {
 		command := exec.CommandContext(t.Context(), plugin, append(strings.Fields(test.args), "-n", n.Namespace)...)
 		command.Env = append(os.Environ(), "KUBECONFIG="+c.Kubeconfig, "KUBECACHEDIR="+t.TempDir())

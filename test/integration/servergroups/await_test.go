@@ -4,10 +4,12 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
 
 	"github.com/zonewise/zonewise/internal/topology"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
@@ -62,7 +64,11 @@ func (f *fixture) settled() ([]string, error) {
 		if !kubelet.IsReady(&pod) || groups[pod.Name] == "" || !isCurrent(current, &pod) {
 			return nil, fmt.Errorf("pod %s is unready, outdated or no member", pod.Name)
 		}
-		if zone := f.zoneOf(pod.Spec.NodeName, current.Spec.ZoneLabel); group != "" && (zone != group || groups[pod.Name] != group) {
+		node := framework.Must(c.Kube.CoreV1().Nodes().Get(f.Context(), pod.Spec.NodeName, metav1.GetOptions{}))(f)
+		if node.Spec.Unschedulable {
+			return nil, fmt.Errorf("pod %s is on a cordoned node", pod.Name)
+		}
+		if zone := zoneOf(node, current.Spec.ZoneLabel); group != "" && (zone != group || groups[pod.Name] != group) {
 			return nil, fmt.Errorf("pod %s of group %s runs in %s and is in Couchbase's group %s", pod.Name, group, zone, groups[pod.Name])
 		}
 		counts[[2]string{pod.Labels[v1alpha1.LabelClass], group}]++
@@ -88,20 +94,41 @@ func (f *fixture) settled() ([]string, error) {
 func isCurrent(current *v1alpha1.CouchbaseCluster, pod *corev1.Pod) bool {
 	class, server := current.Class(pod.Labels[v1alpha1.LabelClass]), pod.Spec.Containers[0]
 	return class != nil && server.Image == current.Spec.Image && slices.Equal(server.Env, class.Env) &&
-		(pod.Spec.Volumes[0].EmptyDir == nil) == (class.VolumeMounts != nil)
+		slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir == nil }) == (class.VolumeMounts != nil)
 }
 
-func (f *fixture) zoneOf(name, label string) string {
-	node := framework.Must(c.Kube.CoreV1().Nodes().Get(f.Context(), name, metav1.GetOptions{ResourceVersion: "0"}))(f)
+func zoneOf(node *corev1.Node, label string) string {
 	if label != "" {
 		return node.Labels[label]
 	}
 	return topology.Zone(node.Labels)
 }
 
-// polls counts syncs by the reads that bypass the cache: of the administrator's Secret, which
-// needs a running member or a failure, and of a cluster whose cached copy is in doubt.
-func (f *fixture) polls() int { return f.Faults.Gets("secrets", "couchbaseclusters") }
+// syncCounter counts one operator's syncs by the line that ends each. The metric is the whole process's.
+type syncCounter struct {
+	klog.LogSink
+	count *atomic.Int32
+}
+
+func (syncCounter) Enabled(level int) bool { return level <= 4 }
+
+func (s syncCounter) Info(level int, message string, pairs ...any) {
+	if message == "Finished syncing" {
+		s.count.Add(1)
+	} else if s.LogSink.Enabled(level) {
+		s.LogSink.Info(level, message, pairs...)
+	}
+}
+
+func (s syncCounter) WithValues(pairs ...any) klog.LogSink {
+	return syncCounter{s.LogSink.WithValues(pairs...), s.count}
+}
+
+func (s syncCounter) WithName(name string) klog.LogSink {
+	return syncCounter{s.LogSink.WithName(name), s.count}
+}
+
+func (f *fixture) polls() int { return int(f.syncs.Load()) }
 
 func (f *fixture) awaitPolls(n int) {
 	f.Helper()

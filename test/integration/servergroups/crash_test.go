@@ -3,12 +3,15 @@ package servergroups
 import (
 	"fmt"
 	"math"
+	"math/rand/v2"
+	"slices"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
 	"github.com/zonewise/zonewise/test/framework"
+	"github.com/zonewise/zonewise/test/framework/couchbasesim"
 	"github.com/zonewise/zonewise/test/framework/faults"
 )
 
@@ -18,10 +21,20 @@ var stages = []struct {
 	begin   func(*fixture)
 	members []string
 }{
-	{"create", func(f *fixture) { f.create(durable(zones, 2)) }, []string{"db-0000", "db-0001"}},
+	{"create", func(f *fixture) { f.create(durable(f.ownZones(), 2)) }, []string{"db-0000", "db-0001"}},
 	{"scale up", func(f *fixture) { f.resize(3) }, []string{"db-0000", "db-0001", "db-0002"}},
+	{"drain, with a delta recovery that fails", func(f *fixture) {
+		f.site.Inject(func(faults *couchbasesim.Faults) { faults.FailDeltaRecovery = true })
+		node := f.Pod("db-0000").Spec.NodeName
+		framework.Check(f, c.AddNodes(f.Context(), framework.Node{Name: node + "-spare", Zone: node}))
+		f.Kubectl("cordon", node)
+	}, []string{"db-0000", "db-0001", "db-0002"}},
 	{"scale down", func(f *fixture) { f.resize(2) }, []string{"db-0000", "db-0001"}},
 	{"rollout", func(f *fixture) { f.edit(func(s *spec) { s.Image = "couchbase/server:next" }) }, []string{"db-0003", "db-0004"}},
+	{"restore", func(f *fixture) {
+		s := f.get().Spec
+		f.restoreInAnyOrder(f.disaster(), s, rand.New(rand.NewPCG(faults.Seed(f), 3)), func() {})
+	}, []string{"db-0003", "db-0004"}},
 	{"delete and create again", func(f *fixture) {
 		s := f.get().Spec
 		f.remove()
@@ -45,6 +58,11 @@ func (f *fixture) live(schedule func(stageStarts bool) int) (crashes int) {
 					return nil
 				default:
 				}
+				for _, pod := range f.Pods(v1alpha1.LabelEvictable) {
+					if pod.DeletionTimestamp == nil {
+						f.evict(&pod, nil)
+					}
+				}
 				members, err := f.settled()
 				if err != nil {
 					return fmt.Errorf("%s, after %d crashes: %w", stage.name, crashes, err)
@@ -66,8 +84,10 @@ func (f *fixture) live(schedule func(stageStarts bool) int) (crashes int) {
 	}
 	f.Faults.Heal()
 	framework.Equal(f, "initialisations", f.site.Calls(inits), 1)
-	framework.Equal(f, "rebalances", f.site.Calls(rebalances), 5)
-	framework.Equal(f, "pods created", f.podsCreated.Load(), 5+2)
+	framework.Equal(f, "rebalances", f.site.Calls(rebalances), 7)
+	framework.Equal(f, "graceful failovers", f.site.Calls(gracefulFailovers), 1)
+	framework.Equal(f, "pods created", f.podsCreated.Load(), 5+1+2+2)
+	f.rest("db-0003").expectDocuments(f)
 	f.ExpectNoWrites(func() {})
 	f.remove()
 	f.AwaitField("pvc,secrets", "{.items[*].metadata.name}", bystander)
@@ -79,14 +99,16 @@ func TestCrashAfterEveryWrite(t *testing.T) {
 	t.Parallel()
 	f := idleFixture(t)
 	crashes := f.live(func(bool) int {
-		// Two requests follow a write that is repeated after a restart, so they need a life of two.
 		writes := f.Writes()
 		if len(writes) == 0 {
 			return 1
 		}
 		last := writes[len(writes)-1]
-		if last.Path == "/nodeInit" || last.Resource == "couchbaseclusters/status" && f.isAboutToRebalance() {
+		switch {
+		case last.Path == "/nodeInit": // it is repeated before the request that follows it
 			return 2
+		case last.Resource == "couchbaseclusters/status" && f.hasAttemptPending(): // it is reported failed, stored again, and made
+			return 3
 		}
 		return 1
 	})
@@ -94,9 +116,12 @@ func TestCrashAfterEveryWrite(t *testing.T) {
 	framework.Equal(t, "more than 50 crashes", crashes > 50, true)
 }
 
-func (f *fixture) isAboutToRebalance() bool {
+func (f *fixture) hasAttemptPending() bool {
 	current, err := f.clusters.Get(f.Context(), f.name, metav1.GetOptions{})
-	return err == nil && current.Status.Rebalance != nil && current.Status.Rebalance.Progress == nil
+	if err != nil || current.Status.Rebalance != nil {
+		return err == nil && current.Status.Rebalance.Progress == nil
+	}
+	return slices.ContainsFunc(current.Status.Members, func(m v1alpha1.Member) bool { return m.Drain != nil && m.Health == v1alpha1.HealthHealthy })
 }
 
 // Here the operator runs undisturbed up to the k-th write of each stage, with all that it has in flight.

@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
 
 	"github.com/zonewise/zonewise/internal/clients"
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
@@ -42,6 +43,7 @@ type fixture struct {
 	clusters    typed.CouchbaseClusterInterface
 	site        *couchbasesim.Site
 	podsCreated *atomic.Int32
+	syncs       *atomic.Int32
 	// wrapCouchbase, if set before the operator starts, sees its calls to Couchbase.
 	wrapCouchbase framework.Middleware
 }
@@ -54,18 +56,9 @@ func newFixture(t *testing.T) *fixture {
 	return f
 }
 
-// soleFixture is newFixture for a test in which the operator may make no poll. The test runs
-// alone, so it can count syncs instead.
-func soleFixture(t *testing.T) *fixture {
-	f := idleFixture(t)
-	f.AwaitSync = func() { f.AwaitMore("syncs", f.Syncs, 2) }
-	f.start()
-	return f
-}
-
 // idleFixture has no operator yet.
 func idleFixture(t *testing.T) *fixture {
-	f := &fixture{Fixture: c.NewFixture(t), podsCreated: &atomic.Int32{}}
+	f := &fixture{Fixture: c.NewFixture(t), podsCreated: &atomic.Int32{}, syncs: &atomic.Int32{}}
 	f.AwaitSync = func() { f.awaitPolls(2) } // the first may have begun earlier
 	f.clusters = c.Zonewise.CouchbaseV1alpha1().CouchbaseClusters(f.Namespace)
 	f.Faults.OnWrite(func(call faults.Call) {
@@ -103,7 +96,8 @@ func (f *fixture) loop() loop.Loop {
 		if fence := env.Fence; f.wrapCouchbase != nil {
 			env.Fence = func(next http.RoundTripper) http.RoundTripper { return fence(f.wrapCouchbase(next)) }
 		}
-		return run(ctx, env)
+		logger := klog.FromContext(ctx)
+		return run(klog.NewContext(ctx, logger.WithSink(syncCounter{logger.GetSink(), f.syncs})), env)
 	}
 	return confined
 }
@@ -118,6 +112,7 @@ func (f *fixture) confine(next http.RoundTripper) http.RoundTripper {
 		case call.Namespace == "" && (call.Verb == "list" || call.Verb == "watch"):
 			request = request.Clone(request.Context())
 			request.URL.Path = path.Join(path.Dir(call.Path), "namespaces", f.Namespace, call.Resource)
+		case call.Resource == "storageclasses" && call.Verb == "get":
 		case call.Namespace != f.Namespace:
 			f.Errorf("the operator reached outside the namespace: %s", call)
 		case call.Name == bystander && call.Verb != "get":

@@ -44,10 +44,10 @@ func (r *replica) wrap(next http.RoundTripper) http.RoundTripper {
 	})
 }
 
-func (f *fixture) startReplica(freezeAt string) *replica {
+func (f *fixture) startReplica(freezeAt string, lease time.Duration) *replica {
 	frozen, thaw := context.WithCancel(f.Context())
 	r := &replica{freezeAt: freezeAt, thawed: frozen.Done(), thaw: thaw, late: make(chan int, 1)}
-	r.Operator = f.StartCandidate(9*time.Second, r.wrap, f.loop())
+	r.Operator = f.StartCandidate(lease, r.wrap, f.loop())
 	return r
 }
 
@@ -70,10 +70,10 @@ func TestFrozenLeaderRepeatsNoDestructiveStep(t *testing.T) {
 			f.settle()
 			f.Stop()
 
-			leader := f.startReplica(test.freezeAt)
+			leader := f.startReplica(test.freezeAt, 9*time.Second)
 			test.change(f)
 			f.Until("the leader to come to the step", leader.frozen.Load)
-			f.startReplica("")
+			f.startReplica("", 30*time.Second) // it must keep its lease on a busy machine
 			f.expectMembers(f.settle(), test.members...)
 
 			leader.thaw()

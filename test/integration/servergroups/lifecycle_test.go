@@ -32,7 +32,7 @@ func TestExample(t *testing.T) {
 	f.awaitCondition(v1alpha1.ConditionSurvivesZoneLoss, membership.ReasonRedundant)
 	row := strings.Fields(f.Kubectl("get", "couchbaseclusters", "--no-headers"))
 	framework.Equal(t, "kubectl get", strings.Join(row[:7], " "), "couchbase 9 9 3/2/2 1/1 True Ready")
-	framework.Equal(t, "minAvailable", f.Kubectl("get", "pdb", "couchbase-pdb", "-o", "jsonpath={.spec.minAvailable}"), "8")
+	framework.Equal(t, "minAvailable", f.Kubectl("get", "pdb", "couchbase-pdb", "-o", "jsonpath={.spec.minAvailable}"), "9")
 	admin := f.rest("couchbase-0000")
 	framework.Equal(t, "auto-failover count", framework.Must(admin.AutoFailover(t.Context()))(t).MaxCount, 4)
 
@@ -156,7 +156,7 @@ func TestDriftIsCorrected(t *testing.T) {
 	f.expectMembers(f.settle(), members...)
 	framework.Eventually(t, func() error {
 		got := f.Kubectl("get", "services,pdb", "-l", f.selector().LabelSelector, "-o", "jsonpath={range .items[*]}{.spec.clusterIP}{.spec.publishNotReadyAddresses}{.spec.minAvailable} {end}")
-		if got != "Nonetrue None 2 " {
+		if got != "Nonetrue None 3 " {
 			return fmt.Errorf("the Services and the budget have %q", got)
 		}
 		return nil

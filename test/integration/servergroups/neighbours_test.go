@@ -52,7 +52,7 @@ func TestTakenNamesAreLeftAlone(t *testing.T) {
 	}
 	before := theirs()
 	f.create(ephemeral(zones, 2))
-	f.awaitCondition(v1alpha1.ConditionReady, "NameTaken", "Service", "and 1 more")
+	f.awaitCondition(v1alpha1.ConditionReady, "NameTaken", "Service", "Pod")
 	f.AwaitBackOff(2) // one for each name
 	framework.Equal(t, "their objects", theirs(), before)
 	// Couchbase would send the password to wherever their Service points.

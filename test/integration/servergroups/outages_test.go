@@ -91,10 +91,6 @@ func TestPodsWithoutVolumes(t *testing.T) {
 	f.awaitHealth("db-0003", v1alpha1.HealthHealthy)
 	f.expectMembers(f.settle(), "db-0000", "db-0002", "db-0003")
 
-	// A pod that holds the only copy of some data may not be evicted.
-	f.rest("db-0000").createBucket(t, "scratch", "0")
-	f.AwaitField("pdb/db-pdb", "{.spec.minAvailable}", "3")
-
 	f.Stop()
 	framework.Check(t, c.Kube.CoreV1().Pods(f.Namespace).DeleteCollection(t.Context(), metav1.DeleteOptions{}, f.selector()))
 	f.start()

@@ -74,7 +74,7 @@ func TestWithoutGroupsPodsAreNotPinned(t *testing.T) {
 }
 
 func TestAllPodsAreCreatedAtOnceAndOnlyOnce(t *testing.T) {
-	f := soleFixture(t)
+	f := newFixture(t)
 	f.awaitWatches()
 	// With no word from its caches, the operator cannot be waiting for one pod before it makes the next.
 	release := f.Faults.Hold("pods")
@@ -92,6 +92,6 @@ func TestAllPodsAreCreatedAtOnceAndOnlyOnce(t *testing.T) {
 	// Nor does it bring back the pods of a resource that only its cache still shows.
 	f.Faults.Hold("couchbaseclusters")
 	f.remove()
-	f.AwaitMore("syncs", f.Syncs, staleRetries)
+	f.awaitPolls(staleRetries)
 	framework.Equal(t, "pods created", f.podsCreated.Load(), 7)
 }

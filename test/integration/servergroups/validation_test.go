@@ -75,6 +75,14 @@ func TestBadSpecsAreRefused(t *testing.T) {
 		servers + "volumeClaimTemplates: [" + disk + "," + disk + "]":                       "names must be unique",
 		servers + "volumeClaimTemplates: [{metadata: {name: disk}, spec: {}}]":              "storage is required",
 
+		with("volumeMounts: {default: disk, logs: disk}") + "volumeClaimTemplates: [" + disk + "]": "either default or logs",
+		with("volumeMounts: {data: disk, logs: disk}") + "volumeClaimTemplates: [" + disk + "]":    "need default",
+		with("volumeMounts: {logs: typo}"):                                                                                    "must name entries of spec.volumeClaimTemplates",
+		servers + "cluster: {indexer: {numReplica: 17}}":                                                                      "spec.cluster.indexer.numReplica",
+		servers + "security: {podSecurityContext: {runAsUser: 0}}":                                                            "starts only as user 1000",
+		servers + "security: {podSecurityContext: {runAsUser: 1000}}":                                                         "",
+		servers + "image: registry.connect.redhat.com/couchbase/server:8.0.0, security: {podSecurityContext: {runAsUser: 5}}": "",
+
 		// The limits.
 		"servers: [" + data + ", {name: e, size: 500, services: [data]}]":       "at most 500 members",
 		"servers: [" + many(33, "{name: d%d, size: 1, services: [data]}") + "]": "at most 32 items",
@@ -97,9 +105,10 @@ func TestWhatMayChange(t *testing.T) {
 	t.Parallel()
 	f := idleFixture(t)
 	const (
-		data      = "{name: d, size: 1, services: [data]}"
-		pinned    = "{name: d, size: 1, services: [data], serverGroups: [a, b]}"
-		immutable = "server groups are immutable"
+		data       = "{name: d, size: 1, services: [data]}"
+		pinned     = "{name: d, size: 1, services: [data], serverGroups: [a, b]}"
+		immutable  = "server groups are immutable"
+		newCluster = "turning them on or off takes a new cluster"
 	)
 	for name, existing := range map[string]string{
 		"global": "serverGroups: [a, b], zoneLabel: rack, servers: [" + data + "]",
@@ -121,6 +130,8 @@ func TestWhatMayChange(t *testing.T) {
 		{"global", "zoneLabel: row", "zoneLabel is immutable"},
 		{"global", "zoneLabel: null", "zoneLabel is immutable"},
 		{"global", "cluster: {indexer: {storageMode: plasma}}", "storageMode is immutable"},
+		{"global", "cluster: {indexStorageSetting: plasma}", "storageMode is immutable"},
+		{"global", "cluster: {indexer: {storageMode: memory_optimized}, indexStorageSetting: plasma}", ""},
 		{"own", "servers: [{name: d, size: 9, services: [data], serverGroups: [b, a]}]", ""},
 		{"own", "servers: [{name: d, size: 1, services: [data], serverGroups: [a]}]", immutable},
 		{"own", "servers: [" + data + "]", immutable},
@@ -128,8 +139,9 @@ func TestWhatMayChange(t *testing.T) {
 		{"only", "servers: [{name: e, size: 1, services: [data]}]", immutable},
 		{"only", "serverGroups: [a, b]", immutable},
 		{"none", "serverGroups: []", ""},
-		{"none", "serverGroups: [a]", immutable},
-		{"none", "servers: [{name: e, size: 1, services: [data], serverGroups: [x]}]", immutable},
+		{"none", "serverGroups: [a]", newCluster},
+		{"none", "servers: [" + pinned + "]", newCluster},
+		{"none", "servers: [{name: e, size: 1, services: [data], serverGroups: [x]}]", newCluster},
 		{"none", "zoneLabel: rack", "zoneLabel is immutable"},
 	} {
 		patch := framework.Must(yaml.YAMLToJSON([]byte("spec: {" + test.patch + "}")))(t)

@@ -3,6 +3,7 @@ package servergroups
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 
 	"github.com/zonewise/zonewise/pkg/apis/couchbase/v1alpha1"
 	"github.com/zonewise/zonewise/test/framework"
+	"github.com/zonewise/zonewise/test/framework/couchbasesim"
 	"github.com/zonewise/zonewise/test/framework/faults"
 )
 
@@ -49,7 +51,23 @@ func (f *fixture) editAtRandom(random *rand.Rand) {
 	time.Sleep(time.Duration(random.Int64N(int64(pollInterval))))
 }
 
-// Each round holds one cache back, fails a share of all writes and edits the spec in the middle
+// disturbCouchbase adds one of the server's own faults to a settled cluster.
+func (f *fixture) disturbCouchbase(random *rand.Rand) {
+	members := slices.DeleteFunc(f.get().Status.Members, func(m v1alpha1.Member) bool { return !m.Runs(v1alpha1.ServiceData) })
+	victim := members[random.IntN(len(members))]
+	f.site.Inject(func(faults *couchbasesim.Faults) {
+		// An edit may make a failed-over member leave.
+		*faults = couchbasesim.Faults{MayAbandon: true, FailDeltaRecovery: random.IntN(2) == 0, BalancedLag: time.Duration(random.IntN(2)) * pollInterval}
+	})
+	switch fault := random.IntN(3); {
+	case fault == 0 && victim.Failovers == nil:
+		framework.Check(f, f.rest(victim.Name).FailOver(f.Context(), []string{f.otpNode(victim.Name)}))
+	case fault == 1:
+		f.rest(victim.Name).createBucket(f, fmt.Sprint("bucket", random.Int()), "1")
+	}
+}
+
+// Each round disturbs Couchbase, holds one cache back, fails a share of all writes and edits the spec in the middle
 // of changes. Soaking, it runs alone and also checks that nothing grows.
 func TestWalkEndsWhereAFreshCreateWould(t *testing.T) {
 	seed, soak := faults.Seed(t), faults.SoakTime(t)
@@ -71,6 +89,7 @@ func TestWalkEndsWhereAFreshCreateWould(t *testing.T) {
 	var first faults.Footprint
 	for round, start := 0, time.Now(); round < rounds || time.Since(start) < soak; round++ {
 		f.Faults.FailWrites(0.2)
+		f.disturbCouchbase(random)
 		release := f.Faults.Hold(caches[(round+2)%len(caches)])
 		for range 3 {
 			f.editAtRandom(random)
@@ -82,7 +101,7 @@ func TestWalkEndsWhereAFreshCreateWould(t *testing.T) {
 		f.editAtRandom(random)
 		f.Faults.Heal()
 		f.settle()
-		f.AwaitField("pdb/db-pdb", "{.spec.minAvailable}", fmt.Sprint(f.get().Status.Size-1))
+		f.AwaitField("pdb/db-pdb", "{.spec.minAvailable}", fmt.Sprint(f.get().Status.Size))
 		if round == rounds-1 {
 			first = faults.Measure()
 		}
@@ -105,9 +124,10 @@ func TestWalkEndsWhereAFreshCreateWould(t *testing.T) {
 
 // Each cache stands still while a member joins and leaves again.
 func TestEachStaleCache(t *testing.T) {
+	t.Parallel()
 	for _, held := range [][]string{{"pods"}, {"persistentvolumeclaims"}, {"couchbaseclusters", "nodes", "poddisruptionbudgets", "services"}} {
 		t.Run(held[0], func(t *testing.T) {
-			f := soleFixture(t)
+			f := newFixture(t)
 			f.awaitWatches()
 			hold := func() {
 				for _, resource := range held {
@@ -119,7 +139,7 @@ func TestEachStaleCache(t *testing.T) {
 			for _, size := range []int32{2, 3, 2} {
 				f.resize(size)
 				hold()
-				f.AwaitMore("syncs", f.Syncs, 2*staleRetries) // never idle: it retries for as long as it is behind
+				f.awaitPolls(2 * staleRetries) // never idle: it retries for as long as it is behind
 				f.Faults.Heal()
 				f.settle()
 			}
@@ -128,6 +148,16 @@ func TestEachStaleCache(t *testing.T) {
 			framework.Equal(t, "rebalances", f.site.Calls(rebalances), 3)
 		})
 	}
+}
+
+// Binding changes each claim behind the cache's back, so the first patch of it meets a conflict.
+func TestStaleClaimIsReadAgainAfterAConflict(t *testing.T) {
+	f := newFixture(t)
+	f.awaitWatches()
+	f.Faults.Hold("persistentvolumeclaims")
+	f.create(durable(zones, 2))
+	f.settle()
+	f.ExpectNoWrites(func() {})
 }
 
 func TestMissedEvents(t *testing.T) {
@@ -164,7 +194,7 @@ func TestMissedEvents(t *testing.T) {
 
 // To take an orphan back for a cluster that is gone would hand it to the garbage collector.
 func TestOrphansSurviveAStaleCache(t *testing.T) {
-	f := soleFixture(t)
+	f := newFixture(t)
 	s := durable(zones, 1)
 	s.DeletionPolicy = v1alpha1.Delete
 	f.create(s)
@@ -172,6 +202,7 @@ func TestOrphansSurviveAStaleCache(t *testing.T) {
 	uids := func() string {
 		return f.Kubectl("get", "pods,pvc,services,pdb,secrets", "-o", "jsonpath={.items[*].metadata.uid}{.items[*].metadata.deletionTimestamp}")
 	}
+	f.AwaitIdle()
 	before := uids()
 
 	f.Faults.Hold("couchbaseclusters")
@@ -179,7 +210,11 @@ func TestOrphansSurviveAStaleCache(t *testing.T) {
 	earlier := checks()
 	f.Kubectl("delete", "couchbasecluster", "db", "--cascade=orphan")
 	f.AwaitCount("checks of the cluster", checks, earlier+1)
-	f.SyncThrough("services/db")
+	for range 2 { // the first sync to end may have begun earlier
+		polls := f.polls()
+		f.Annotate("services/db", "wake", fmt.Sprint(polls))
+		f.AwaitCount("polls", f.polls, polls+1)
+	}
 	framework.Equal(t, "objects", uids(), before)
 	framework.Equal(t, "their owners", f.Kubectl("get", "pods,pvc,services,pdb,secrets", "-o", "jsonpath={.items[*].metadata.ownerReferences}"), "")
 }

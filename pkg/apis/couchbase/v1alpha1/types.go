@@ -48,12 +48,13 @@ type CouchbaseClusterList struct {
 
 // CouchbaseClusterSpec describes a Couchbase cluster.
 //
-// +kubebuilder:validation:XValidation:rule="has(self.serverGroups) && has(oldSelf.serverGroups) ? self.serverGroups == oldSelf.serverGroups : self.?serverGroups.orValue([]).size() + oldSelf.?serverGroups.orValue([]).size() == 0",fieldPath=".serverGroups",message="server groups are immutable: to move, add a class with other groups and remove the old class"
+// +kubebuilder:validation:XValidation:rule="has(self.serverGroups) && has(oldSelf.serverGroups) ? self.serverGroups == oldSelf.serverGroups : self.?serverGroups.orValue([]).size() + oldSelf.?serverGroups.orValue([]).size() == 0",fieldPath=".serverGroups",message="server groups are immutable: turning them on or off takes a new cluster, and one that has them moves by adding a class with other groups and removing the old class"
 // +kubebuilder:validation:XValidation:rule="self.?serverGroups.orValue([]).size() > 0 || self.servers.all(s, s.?serverGroups.orValue([]).size() > 0) || self.servers.all(s, s.?serverGroups.orValue([]).size() == 0)",fieldPath=".servers",message="once any class has serverGroups, every class needs its own or spec.serverGroups"
-// +kubebuilder:validation:XValidation:rule="self.?serverGroups.orValue([]).size() > 0 || !has(self.servers) || !has(oldSelf.servers) || self.servers.exists(s, s.?serverGroups.orValue([]).size() > 0) == oldSelf.servers.exists(s, s.?serverGroups.orValue([]).size() > 0)",fieldPath=".servers",message="server groups are immutable: they cannot be turned on or off for an existing cluster"
+// +kubebuilder:validation:XValidation:rule="self.?serverGroups.orValue([]).size() > 0 || !has(self.servers) || !has(oldSelf.servers) || self.servers.exists(s, s.?serverGroups.orValue([]).size() > 0) == oldSelf.servers.exists(s, s.?serverGroups.orValue([]).size() > 0)",fieldPath=".servers",message="server groups are immutable: turning them on or off takes a new cluster"
 // +kubebuilder:validation:XValidation:rule="has(self.zoneLabel) ? has(oldSelf.zoneLabel) && self.zoneLabel == oldSelf.zoneLabel : !has(oldSelf.zoneLabel)",fieldPath=".zoneLabel",message="zoneLabel is immutable"
-// +kubebuilder:validation:XValidation:rule="self.servers.all(s, !has(s.volumeMounts) || [s.volumeMounts.default, s.volumeMounts.?data.orValue(s.volumeMounts.default), s.volumeMounts.?index.orValue(s.volumeMounts.default)].all(n, has(self.volumeClaimTemplates) && self.volumeClaimTemplates.exists(t, t.metadata.name == n)))",fieldPath=".servers",message="volumeMounts must name entries of spec.volumeClaimTemplates"
+// +kubebuilder:validation:XValidation:rule=`self.servers.all(s, !has(s.volumeMounts) || [s.volumeMounts.?default.orValue(""), s.volumeMounts.?data.orValue(""), s.volumeMounts.?index.orValue(""), s.volumeMounts.?logs.orValue("")].all(n, n == "" || has(self.volumeClaimTemplates) && self.volumeClaimTemplates.exists(t, t.metadata.name == n)))`,fieldPath=".servers",message="volumeMounts must name entries of spec.volumeClaimTemplates"
 // +kubebuilder:validation:XValidation:rule="self.servers.all(s, !has(s.volumeMounts) || !has(s.volumeMounts.analytics) || s.volumeMounts.analytics.all(n, has(self.volumeClaimTemplates) && self.volumeClaimTemplates.exists(t, t.metadata.name == n)))",fieldPath=".servers",message="volumeMounts.analytics must name entries of spec.volumeClaimTemplates"
+// +kubebuilder:validation:XValidation:rule="self.?security.?podSecurityContext.?runAsUser.orValue(1000) == 1000 || !self.image.matches('^(docker[.]io/)?(library/)?couchbase(/server)?([:@]|$)')",fieldPath=".security.podSecurityContext.runAsUser",message="Couchbase's image starts only as user 1000 in a pod without capabilities: leave runAsUser out"
 type CouchbaseClusterSpec struct {
 	// Image is Couchbase Server Enterprise Edition, 7.2 or later. A change replaces the members
 	// one at a time.
@@ -87,8 +88,9 @@ type CouchbaseClusterSpec struct {
 	// +kubebuilder:validation:XValidation:rule="self.exists(s, 'data' in s.services)",message="at least one class must run the data service"
 	// +kubebuilder:validation:XValidation:rule="self.map(s, s.size).sum() <= 500",message="a cluster has at most 500 members"
 	Servers []ServerClass `json:"servers"`
-	// VolumeClaimTemplates are the claims that the classes' volumeMounts name. Changing the spec
-	// of one replaces the members that use it, one at a time.
+	// VolumeClaimTemplates are the claims that the classes' volumeMounts name. A larger size grows
+	// the claims in place if their storage class allows it. Any other change to the spec of one
+	// replaces the members that use it, one at a time.
 	// +kubebuilder:validation:MaxItems=32
 	// +kubebuilder:validation:XValidation:rule="self.all(a, self.exists_one(b, a.metadata.name == b.metadata.name))",message="names must be unique"
 	VolumeClaimTemplates []ClaimTemplate `json:"volumeClaimTemplates,omitempty"`
@@ -123,8 +125,9 @@ type Security struct {
 	// +kubebuilder:validation:MaxLength=253
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
 	AdminSecret string `json:"adminSecret,omitempty"`
-	// PodSecurityContext replaces the default, which runs as user and group 1000 and passes the
-	// restricted Pod Security level. A change replaces the members one at a time.
+	// PodSecurityContext is laid over the default, which runs as user and group 1000 and passes the
+	// restricted Pod Security level. With another runAsUser, or Red Hat's image, it replaces the
+	// default. A change replaces the members one at a time.
 	PodSecurityContext *corev1.PodSecurityContext `json:"podSecurityContext,omitempty"`
 }
 
@@ -136,6 +139,7 @@ type Security struct {
 // +kubebuilder:validation:XValidation:rule="!has(self.searchServiceMemoryQuota) || !quantity(string(self.searchServiceMemoryQuota)).isLessThan(quantity('256Mi'))",fieldPath=".searchServiceMemoryQuota",message="must be at least 256Mi; a number without a unit counts bytes"
 // +kubebuilder:validation:XValidation:rule="!has(self.eventingServiceMemoryQuota) || !quantity(string(self.eventingServiceMemoryQuota)).isLessThan(quantity('256Mi'))",fieldPath=".eventingServiceMemoryQuota",message="must be at least 256Mi; a number without a unit counts bytes"
 // +kubebuilder:validation:XValidation:rule="!has(self.analyticsServiceMemoryQuota) || !quantity(string(self.analyticsServiceMemoryQuota)).isLessThan(quantity('1Gi'))",fieldPath=".analyticsServiceMemoryQuota",message="must be at least 1Gi; a number without a unit counts bytes"
+// +kubebuilder:validation:XValidation:rule=`(self.?indexer.?storageMode.or(self.?indexStorageSetting).orValue("") == "plasma") == (oldSelf.?indexer.?storageMode.or(oldSelf.?indexStorageSetting).orValue("") == "plasma")`,fieldPath=".indexer.storageMode",message="storageMode is immutable, also under its older name indexStorageSetting"
 type ClusterSettings struct {
 	// ClusterName is the name that Couchbase's console shows. The default is the resource's name.
 	// +kubebuilder:validation:MaxLength=256
@@ -158,6 +162,9 @@ type ClusterSettings struct {
 	// QueryServiceMemoryQuota is the query service's memory on each pod that runs it. Servers
 	// before 7.6 have no such setting.
 	QueryServiceMemoryQuota *resource.Quantity `json:"queryServiceMemoryQuota,omitempty"`
+	// IndexStorageSetting is the older name of indexer.storageMode, which wins if both are set.
+	// +kubebuilder:validation:Enum=memory_optimized;plasma
+	IndexStorageSetting string `json:"indexStorageSetting,omitempty"`
 	// Indexer configures the index service.
 	// +optional
 	// +kubebuilder:default={}
@@ -181,9 +188,12 @@ type ClusterSettings struct {
 
 // Indexer configures the index service.
 type Indexer struct {
-	// StorageMode says where indexes are kept. It is immutable.
-	// +kubebuilder:default=memory_optimized
+	// StorageMode says where indexes are kept. The default is memory_optimized. It is immutable.
 	// +kubebuilder:validation:Enum=memory_optimized;plasma
-	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="storageMode is immutable"
 	StorageMode string `json:"storageMode,omitempty"`
+	// NumReplica is how many replicas an index gets if its definition does not say. It applies to
+	// indexes created later. Unset, Couchbase's own setting stands, which starts at 0.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=16
+	NumReplica *int32 `json:"numReplica,omitempty"`
 }

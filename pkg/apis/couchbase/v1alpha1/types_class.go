@@ -7,7 +7,7 @@ import (
 // ServerClass is a set of like servers. A change to its resources, environment, pod spec or
 // volumes replaces its members one at a time.
 //
-// +kubebuilder:validation:XValidation:rule="has(self.serverGroups) && has(oldSelf.serverGroups) ? self.serverGroups == oldSelf.serverGroups : self.?serverGroups.orValue([]).size() + oldSelf.?serverGroups.orValue([]).size() == 0",fieldPath=".serverGroups",message="server groups are immutable: to move, add a class with other groups and remove this one"
+// +kubebuilder:validation:XValidation:rule="has(self.serverGroups) && has(oldSelf.serverGroups) ? self.serverGroups == oldSelf.serverGroups : self.?serverGroups.orValue([]).size() + oldSelf.?serverGroups.orValue([]).size() == 0",fieldPath=".serverGroups",message="server groups are immutable: turning them on or off takes a new cluster, and one that has them moves by adding a class with other groups and removing the old class"
 type ServerClass struct {
 	// Name identifies the class. Renaming a class replaces all its members.
 	// +kubebuilder:validation:MaxLength=63
@@ -103,10 +103,14 @@ type PodSpec struct {
 }
 
 // VolumeMounts name a claim template for each of a member's volumes.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.default) != has(self.logs)",message="set either default or logs: the default volume holds the logs too"
+// +kubebuilder:validation:XValidation:rule="has(self.default) || !has(self.data) && !has(self.index) && !has(self.analytics)",message="data, index and analytics need default, without which a member does not outlive its pod"
 type VolumeMounts struct {
 	// Default holds the member's identity and logs, and all data that has no volume of its own.
+	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=63
-	Default string `json:"default"`
+	Default string `json:"default,omitempty"`
 	// Data holds the buckets.
 	// +kubebuilder:validation:MaxLength=63
 	Data string `json:"data,omitempty"`
@@ -117,6 +121,11 @@ type VolumeMounts struct {
 	// +kubebuilder:validation:MaxItems=16
 	// +kubebuilder:validation:items:MaxLength=63
 	Analytics []string `json:"analytics,omitempty"`
+	// Logs holds only the logs, in a class without other volumes. The member goes with its pod,
+	// and the claim with the member.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=63
+	Logs string `json:"logs,omitempty"`
 }
 
 // ClaimTemplate describes a claim that members get.

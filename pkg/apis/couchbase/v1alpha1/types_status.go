@@ -42,6 +42,10 @@ type CouchbaseClusterStatus struct {
 	NextIndex int32 `json:"nextIndex,omitempty"`
 	// Rebalance is present from the start of a rebalance until one succeeds.
 	Rebalance *RebalanceStatus `json:"rebalance,omitempty"`
+	// LastRebalance is the last rebalance that succeeded.
+	LastRebalance *FinishedRebalance `json:"lastRebalance,omitempty"`
+	// RetainedClaims belong to no member, and are kept because they may hold data that the cluster lacks.
+	RetainedClaims []string `json:"retainedClaims,omitempty"`
 	// Redundancy is what Couchbase last said about copies and failover.
 	Redundancy *Redundancy `json:"redundancy,omitempty"`
 	// Conditions are Ready, Scheduled, Durable, SurvivesZoneLoss and Stalled.
@@ -72,7 +76,7 @@ type GroupStatus struct {
 type Member struct {
 	MemberIdentity `json:",inline"`
 	// Phase is Pending (never asked to join), Joining, Active (has taken part in a rebalance)
-	// or Removed (out of the cluster; its pod and claims are being deleted).
+	// or Removed (out of the cluster; its pod is being deleted, and its claims if it is disposable).
 	Phase MemberPhase `json:"phase"`
 	// Health is Couchbase's last word on the member: Healthy, Added, WarmingUp, Down,
 	// FailedOver or Recovering. It is absent while Couchbase does not list the member.
@@ -85,6 +89,34 @@ type Member struct {
 	Lost bool `json:"lost,omitempty"`
 	// Replaces names the member that leaves when this one has joined.
 	Replaces string `json:"replaces,omitempty"`
+	// Disposable marks a leaving member whose data the cluster has taken over, or that never had any.
+	Disposable bool `json:"disposable,omitempty"`
+	// Drain is present from when a member on a cordoned node gets its turn until it is taken back.
+	Drain *MemberDrain `json:"drain,omitempty"`
+	// Evictable marks a member on a cordoned node whose pod the disruption budget no longer protects.
+	Evictable bool `json:"evictable,omitempty"`
+	// Failovers is present once Couchbase or an administrator has failed the member over while it ran.
+	Failovers *MemberFailovers `json:"failovers,omitempty"`
+	// ResizedRevision is the class's revision, if the member matches it once its claims have grown.
+	ResizedRevision string `json:"resizedRevision,omitempty"`
+}
+
+// MemberDrain is the handover of a member whose node is cordoned.
+type MemberDrain struct {
+	// Attempts counts the operator's requests for a failover. Each waits longer.
+	Attempts int32 `json:"attempts,omitempty"`
+	// Time is that of the last request, and then of the moment when the pod became evictable.
+	Time metav1.Time `json:"time"`
+}
+
+// MemberFailovers counts the failovers of a running member that the operator did not ask for.
+type MemberFailovers struct {
+	// Count starts again after a day without one.
+	Count int32 `json:"count"`
+	// LastTime is when the last one was seen.
+	LastTime metav1.Time `json:"lastTime"`
+	// Held says that the operator is not taking the member back, for now or for good.
+	Held bool `json:"held,omitempty"`
 }
 
 // MemberIdentity is what never changes about a member. Its pod and claims carry a copy.
@@ -139,6 +171,21 @@ type RebalanceStatus struct {
 	Attempts int32 `json:"attempts,omitempty"`
 	// LastAttempt is when the operator last asked for a rebalance.
 	LastAttempt *metav1.Time `json:"lastAttempt,omitempty"`
+	// EarlierSuccesses is Couchbase's count of successful rebalances before this one.
+	EarlierSuccesses int64 `json:"earlierSuccesses,omitempty"`
+	// Topology is a digest of the nodes, groups and buckets that it is to balance.
+	Topology string `json:"topology,omitempty"`
+}
+
+// FinishedRebalance describes a rebalance that succeeded.
+type FinishedRebalance struct {
+	// Time is when it was seen to have ended.
+	Time metav1.Time `json:"time"`
+	// Topology is a digest of the nodes, groups and buckets that it balanced.
+	Topology string `json:"topology,omitempty"`
+	// StillUnbalanced says that Couchbase has gone on asking for a rebalance. No other
+	// follows until the topology changes.
+	StillUnbalanced bool `json:"stillUnbalanced,omitempty"`
 }
 
 // Redundancy holds the facts that decide what a failure would cost.
@@ -151,4 +198,11 @@ type Redundancy struct {
 	SoleCopiesByMember map[string]int32 `json:"soleCopiesByMember,omitempty"`
 	// UnreplicatedBuckets are the buckets that ask for no replica.
 	UnreplicatedBuckets []string `json:"unreplicatedBuckets,omitempty"`
+	// SoleIndexesByGroup names, for each group, up to five indexes that have no replica outside it.
+	SoleIndexesByGroup map[string][]string `json:"soleIndexesByGroup,omitempty"`
+	// SoleIndexesByMember names, for each member, up to five indexes of which it has the only
+	// replica. Both keep what was last seen of a member that is out of service.
+	SoleIndexesByMember map[string][]string `json:"soleIndexesByMember,omitempty"`
+	// IndexesUnknown says that the index service gave no current list.
+	IndexesUnknown bool `json:"indexesUnknown,omitempty"`
 }

@@ -11,6 +11,11 @@ const (
 	LabelClass   = "couchbase_node_conf"
 	LabelMember  = "couchbase_node"
 	LabelGroup   = "zonewise.io/server-group"
+	// LabelClusterUID is the UID of the CouchbaseCluster. A claim gets it when that resource
+	// creates it, or sees its server among its own. No other claim that has held data is deleted.
+	LabelClusterUID = "zonewise.io/cluster-uid"
+	// LabelEvictable takes a pod out of the disruption budget.
+	LabelEvictable = "zonewise.io/evictable"
 	// LabelServicePrefix, followed by a service, has the value "enabled" on pods that run it.
 	LabelServicePrefix = "couchbase_service_"
 	// LabelManagedBy tells our objects from those of Couchbase's own operator.
@@ -26,6 +31,11 @@ const (
 	AnnotationPhase = "zonewise.io/member-phase"
 	// AnnotationRevision is the revision of the class from which a pod was made.
 	AnnotationRevision = "zonewise.io/revision"
+	// AnnotationClass is the member's class as JSON, on its default claim. It lets the member
+	// start again while its class is no longer in the spec.
+	AnnotationClass = "zonewise.io/class"
+	// AnnotationInitialSize is the size that a claim's template had in its member's revision.
+	AnnotationInitialSize = "zonewise.io/initial-size"
 )
 
 const (
@@ -61,6 +71,11 @@ func (c *CouchbaseCluster) GroupsOf(class *ServerClass) []string {
 // AdminSecret returns the name of the Secret with the administrator's credentials.
 func (c *CouchbaseCluster) AdminSecret() string {
 	return cmp.Or(c.Spec.Security.AdminSecret, c.Name+"-admin")
+}
+
+// IndexStorageMode returns where indexes are kept.
+func (s *ClusterSettings) IndexStorageMode() string {
+	return cmp.Or(s.Indexer.StorageMode, s.IndexStorageSetting, "memory_optimized")
 }
 
 // Host returns a member's DNS name, which is also its name in Couchbase.
