@@ -5,6 +5,7 @@ package e2e
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"maps"
@@ -26,7 +27,7 @@ import (
 
 var couchbaseImage = flag.String("couchbase-image", "", "an image of Couchbase Server Enterprise Edition; the default is the simulator")
 
-// Without volumes, a member's state is in an emptyDir, which outlasts a power cut.
+// The query members' state is in an emptyDir, which outlasts a power cut and not an eviction.
 const couchbaseManifest = `
 apiVersion: couchbase.zonewise.io/v1alpha1
 kind: CouchbaseCluster
@@ -34,16 +35,18 @@ metadata: {name: db}
 spec:
   image: %[1]s
   serverGroups: [%[2]s]
-  cluster: {autoFailoverTimeout: 10s}
+  cluster: {autoFailoverTimeout: 10s, indexer: {storageMode: plasma, numReplica: 1}}
+  volumeClaimTemplates: [{metadata: {name: disk}, spec: {storageClassName: %[3]s, resources: {requests: {storage: 1Gi}}}}]
   servers:
     - name: data
       size: 4
-      services: [data]
-      env: &simulator
-        - {name: SIM_HUB, value: "hub:8091"}
-        - {name: SIM_DOMAIN, value: db.%[3]s.svc}
-        - {name: SIM_ZONE, valueFrom: {fieldRef: {fieldPath: "metadata.labels['zonewise.io/server-group']"}}}
-    - {name: query, size: 2, services: [query], env: *simulator}
+      services: [data, index]
+      volumeMounts: {default: disk}
+      env:
+        - &hub {name: SIM_HUB, value: "hub:8091"}
+        - &domain {name: SIM_DOMAIN, value: db.%[3]s.svc}
+        - &zone {name: SIM_ZONE, valueFrom: {fieldRef: {fieldPath: "metadata.labels['zonewise.io/server-group']"}}}
+    - {name: query, size: 2, services: [query], env: [*hub, *domain, *zone, {name: SIM_EMPTYDIR, value: "true"}]}
 `
 
 const hubManifest = `
@@ -71,10 +74,12 @@ type database struct {
 	*framework.Fixture
 	// zoneOf holds the zone of each node.
 	zoneOf map[string]string
+	// documents counts those written so far.
+	documents int
 }
 
 func TestCouchbase(t *testing.T) {
-	d := database{newFixture(t), map[string]string{}}
+	d := &database{Fixture: newFixture(t), zoneOf: map[string]string{}}
 	for _, node := range framework.Must(c.Kube.CoreV1().Nodes().List(t.Context(), metav1.ListOptions{}))(t).Items {
 		if zone := topology.Zone(node.Labels); zone != "" {
 			d.zoneOf[node.Name] = zone
@@ -90,9 +95,14 @@ func TestCouchbase(t *testing.T) {
 		image = *testImage
 		d.startHub(d.nodesIn(zones[2])[0])
 	}
+	nodes := []string{d.nodesIn(zones[0])[0], d.nodesIn(zones[1])[0], d.nodesIn(zones[2])[0]}
+	d.addLocalVolumes(nodes[0], nodes[0], nodes[1], nodes[2])
 	d.Apply(fmt.Sprintf(couchbaseManifest, image, strings.Join(zones[:3], ", "), d.Namespace))
 	members := d.awaitWhole("2/1/1 0/1/1")
+	d.createBucketAndIndex()
+	d.checkData()
 	d.awaitReason(v1alpha1.ConditionSurvivesZoneLoss, membership.ReasonRedundant)
+	d.holdSteady(time.Minute)
 
 	// The second zone has a member of each class. The operator's own node may be among those that go.
 	var restores []func()
@@ -110,6 +120,7 @@ func TestCouchbase(t *testing.T) {
 		return nil
 	})
 	t.Logf("%s was reported lost and failed over after %s", zones[1], time.Since(start).Round(time.Second))
+	d.checkData()
 	for _, restore := range restores {
 		restore()
 	}
@@ -118,17 +129,59 @@ func TestCouchbase(t *testing.T) {
 		t.Errorf("the members were %v, and are %v", members, after)
 	}
 	t.Logf("it was recovered %s after its return", time.Since(start).Round(time.Second))
+	d.checkData()
+
+	for _, node := range nodes {
+		d.drain(node)
+	}
+	d.awaitWhole("2/1/1 0/1/1")
+	d.checkData()
 
 	d.Kubectl("patch", "couchbasecluster/db", "--type=json", "-p", `[{"op": "replace", "path": "/spec/servers/0/size", "value": 3}]`)
 	d.awaitWhole("1/1/1 0/1/1")
+	d.checkData()
 }
 
-func (d database) nodesIn(zone string) []string {
+// holdSteady fails if status changes at all while the operator reads the cluster several times.
+func (d *database) holdSteady(duration time.Duration) {
+	d.Helper()
+	clusters := c.Zonewise.CouchbaseV1alpha1().CouchbaseClusters(d.Namespace)
+	var version string
+	d.await(func(db *v1alpha1.CouchbaseCluster) error {
+		// The record of the last rebalance goes once the operator has seen the new bucket.
+		if version = db.ResourceVersion; db.Status.LastRebalance != nil {
+			return errors.New("the operator has not seen the bucket")
+		}
+		return hasReason(db, v1alpha1.ConditionReady, membership.ReasonReady)
+	})
+	changes := framework.Must(clusters.Watch(d.Context(), metav1.ListOptions{ResourceVersion: version}))(d)
+	defer changes.Stop()
+	select {
+	case change := <-changes.ResultChan():
+		d.Fatalf("a cluster that nobody touched changed: %+v", change.Object)
+	case <-time.After(duration):
+	}
+}
+
+// drain reads the data while the node's members have nowhere to go, as their volumes are there.
+// It leaves other pods alone, among them the simulator's hub.
+func (d *database) drain(node string) {
+	d.Helper()
+	uncordon := func() { framework.Must(c.Kubectl(context.Background(), "", "uncordon", node))(d) }
+	d.Cleanup(uncordon)
+	start := time.Now()
+	d.Kubectl("drain", node, "--delete-emptydir-data", "--timeout=15m", "--pod-selector="+v1alpha1.LabelCluster+"=db")
+	d.Logf("%s was drained in %s", node, time.Since(start).Round(time.Second))
+	d.checkData()
+	uncordon()
+}
+
+func (d *database) nodesIn(zone string) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(d.zoneOf)), func(node string) bool { return d.zoneOf[node] != zone })
 }
 
 // startHub runs the simulation that the members' pods share, and asks for its verdict when the test ends.
-func (d database) startHub(node string) {
+func (d *database) startHub(node string) {
 	d.Apply(fmt.Sprintf(hubManifest, node, *testImage))
 	d.Kubectl("wait", "--timeout=3m", "--for=condition=Ready", "pod/hub")
 	d.Cleanup(func() {
@@ -142,7 +195,7 @@ func (d database) startHub(node string) {
 }
 
 // await has the patience for a real server's image to be pulled, and for its rebalances.
-func (d database) await(check func(*v1alpha1.CouchbaseCluster) error) {
+func (d *database) await(check func(*v1alpha1.CouchbaseCluster) error) {
 	d.Helper()
 	patience := 3 * time.Minute
 	if *couchbaseImage != "" {
@@ -164,13 +217,13 @@ func hasReason(db *v1alpha1.CouchbaseCluster, kind, reason string) error {
 	return framework.HasCondition(db.Status.Conditions, db.Generation, kind, reason)
 }
 
-func (d database) awaitReason(kind, reason string) {
+func (d *database) awaitReason(kind, reason string) {
 	d.Helper()
 	d.await(func(db *v1alpha1.CouchbaseCluster) error { return hasReason(db, kind, reason) })
 }
 
 // awaitWhole waits until each member is ready on a node of its group, and returns their pods' UIDs.
-func (d database) awaitWhole(spread string) map[string]types.UID {
+func (d *database) awaitWhole(spread string) map[string]types.UID {
 	d.Helper()
 	var uids map[string]types.UID
 	d.await(func(db *v1alpha1.CouchbaseCluster) error {

@@ -2,7 +2,7 @@
 //
 // With the argument "hub" it holds the simulation. With none it stands in for one server: it
 // tells the hub at SIM_HUB that it is up, and passes its REST calls on. SIM_DOMAIN follows the
-// pod's name in its host name, and SIM_ZONE is its zone.
+// pod's name in its host name, and SIM_ZONE is its zone. SIM_EMPTYDIR says that its disk goes with its pod.
 package main
 
 import (
@@ -29,7 +29,7 @@ import (
 const (
 	heartbeat = 500 * time.Millisecond
 	// silence is how long the hub waits for a heartbeat before it takes a server for down.
-	silence  = 3 * time.Second
+	silence  = 6 * time.Second
 	diskFile = "/opt/couchbase/var/lib/couchbase/disk"
 )
 
@@ -59,6 +59,9 @@ func runHub(ctx context.Context) error {
 	mux.HandleFunc("GET /violations/{domain}", func(w http.ResponseWriter, r *http.Request) {
 		_ = json.NewEncoder(w).Encode(world.Site(r.PathValue("domain")).Violations()) // fails only if the caller has gone
 	})
+	mux.HandleFunc("POST /destroy/{domain}/{pod}", func(_ http.ResponseWriter, r *http.Request) {
+		world.Site(r.PathValue("domain")).Destroy(r.PathValue("pod"))
+	})
 	// Every call on behalf of a server counts as its heartbeat.
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		machine := couchbasesim.Machine{Host: r.Header.Get("Sim-Host"), Zone: r.Header.Get("Sim-Zone"), Disk: r.Header.Get("Sim-Disk")}
@@ -71,7 +74,9 @@ func runHub(ctx context.Context) error {
 		}
 		api := servers[machine].api
 		mu.Unlock()
-		api.ServeHTTP(w, r)
+		if r.URL.Path != "/heartbeat" {
+			api.ServeHTTP(w, r)
+		}
 	})
 	return couchbasesim.Listen(ctx, "", mux)
 }
@@ -89,7 +94,7 @@ func runServer(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	host, hub := name+"."+os.Getenv("SIM_DOMAIN"), &url.URL{Scheme: "http", Host: os.Getenv("SIM_HUB")}
+	host, hub := name+"."+os.Getenv("SIM_DOMAIN"), &url.URL{Scheme: "http", Host: os.Getenv("SIM_HUB"), Path: "/"}
 	identify := func(r *http.Request) {
 		r.Header.Set("Sim-Host", host)
 		r.Header.Set("Sim-Zone", os.Getenv("SIM_ZONE"))
@@ -101,8 +106,11 @@ func runServer(ctx context.Context) error {
 		for range time.Tick(heartbeat) {
 			beat := &http.Request{Method: http.MethodGet, URL: hub.JoinPath("heartbeat"), Header: http.Header{}}
 			identify(beat)
+			// A heartbeat that the hub refuses would look like a server that flaps.
 			if response, err := client.Do(beat); err == nil {
-				response.Body.Close()
+				if response.Body.Close(); response.StatusCode != http.StatusOK {
+					log.Fatalf("the hub answered a heartbeat with %s", response.Status)
+				}
 			}
 		}
 	}()
@@ -111,7 +119,7 @@ func runServer(ctx context.Context) error {
 		r.SetURL(hub)
 		identify(r.Out)
 	}}
-	return couchbasesim.Listen(ctx, "", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	err = couchbasesim.Listen(ctx, "", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// Like the real server, it takes a name only if the cluster's DNS has it.
 		if r.URL.Path == "/nodeInit" || r.URL.Path == "/clusterInit" {
 			if _, err := net.DefaultResolver.LookupHost(r.Context(), host); err != nil {
@@ -121,4 +129,14 @@ func runServer(ctx context.Context) error {
 		}
 		proxy.ServeHTTP(w, r)
 	}))
+	if err != nil || os.Getenv("SIM_EMPTYDIR") == "" {
+		return err
+	}
+	// Only the pod's deletion ends it this way. The disk outlasts a power cut.
+	client := &http.Client{Timeout: silence}
+	response, err := client.Do(&http.Request{Method: http.MethodPost, URL: hub.JoinPath("destroy", os.Getenv("SIM_DOMAIN"), name)})
+	if err != nil {
+		return err
+	}
+	return response.Body.Close()
 }
