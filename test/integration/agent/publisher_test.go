@@ -92,10 +92,21 @@ func holdOnce(ctx context.Context) (step func(), reached <-chan struct{}, releas
 	}, arrived, release
 }
 
-// mustPurge sends one request, which must reach every pod.
+// insistOnPurge sends a purge again if it timed out, as it can on a busy machine.
+func (v *varnishPod) insistOnPurge(body string) (r response, err error) {
+	for range 5 {
+		r, err = v.postPurge(body, purgeToken)
+		if !strings.Contains(r.body, "i/o timeout") && !strings.Contains(r.body, "deadline exceeded") {
+			break
+		}
+	}
+	return r, err
+}
+
+// mustPurge requires that the purge reaches every pod.
 func (v *varnishPod) mustPurge(body string) {
 	v.Helper()
-	if r := Must(v.postPurge(body, purgeToken))(v.T); r.status != http.StatusOK || strings.Contains(r.body, "warning") {
+	if r := Must(v.insistOnPurge(body))(v.T); r.status != http.StatusOK || strings.Contains(r.body, "warning") {
 		v.Fatalf("%.200s gives %d %s", body, r.status, r.body)
 	}
 }

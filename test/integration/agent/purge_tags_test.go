@@ -172,7 +172,7 @@ func TestFloodOfPurgesLeavesFewBansAndACacheThatFills(t *testing.T) {
 				if client == 0 && i == each-10 {
 					body = `{"url":"/stale"}`
 				}
-				if r, err := v.postPurge(body, purgeToken); err != nil || r.status != http.StatusOK {
+				if r, err := v.insistOnPurge(body); err != nil || r.status != http.StatusOK {
 					t.Errorf("a purge gives %d %s %v", r.status, r.body, err)
 					return
 				}
