@@ -19,7 +19,7 @@ var defaultParams = map[string]string{
 	// this many it drops such objects.
 	"ban_cutoff": "100000",
 	// Until a ban is this many seconds old, only hits test it, and the list of bans grows.
-	"ban_lurker_age": "2",
+	"ban_lurker_age": "1",
 	// A page's tags may take 64 KiB, and as much again when their lines are joined.
 	"http_resp_hdr_len": "72k", "http_resp_size": "96k", "workspace_backend": "224k",
 	// A fetch that has evicted this many objects and needs more room is cut short.

@@ -47,7 +47,7 @@ type purgeReply struct {
 
 func newPurger(ctx context.Context, config Config, in *inputs, m *metrics, running *sync.WaitGroup) *purger {
 	p := &purger{config: config, inputs: in, metrics: m, running: running}
-	p.local = purge.NewLocal(filepath.Join(config.VCLDir, purgeDir), p.dialVarnishd)
+	p.local = purge.NewLocal(filepath.Join(config.VCLDir, purgeDir), config.VarnishWorkdir, p.dialVarnishd)
 	p.broadcaster = purge.NewBroadcaster(ctx, purge.Sender{Dial: purge.Direct, Secret: p.secret}, config.PodName, p.peers)
 	m.observePodsBehind(p.broadcaster.Behind)
 	running.Go(func() { p.local.Run(ctx) })

@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/time/rate"
 	"k8s.io/klog/v2"
 
 	"github.com/zonewise/zonewise/internal/outcome"
@@ -18,14 +17,7 @@ import (
 	"github.com/zonewise/zonewise/internal/varnish/vcl"
 )
 
-// Each ban costs every object a test, so past a burst purges wait for each other and share bans.
-const (
-	batchesPerSecond, burstOfBatches = 50, 100
-	// bytesPerBatch makes a large batch count as several.
-	bytesPerBatch = 4 << 10
-
-	stateFile = "state"
-)
+const stateFile = "state"
 
 // Local purges the varnishd beside an agent.
 type Local struct {
@@ -39,6 +31,7 @@ type Local struct {
 
 	// The rest belongs to Run.
 	client           *admin.Client
+	throttle         *throttle
 	history          history
 	purged, repeated *watermark
 }
@@ -50,10 +43,10 @@ type localState struct {
 	UnstampedUntil time.Time `json:",omitzero"`
 }
 
-// NewLocal keeps its files in dir, which varnishd must see under the same path.
-func NewLocal(dir string, dial func(context.Context) (*admin.Client, error)) *Local {
+// NewLocal keeps its files in dir, which varnishd must see under the same path. workdir is varnishd's -n.
+func NewLocal(dir, workdir string, dial func(context.Context) (*admin.Client, error)) *Local {
 	l := &Local{
-		dir: dir, dial: dial, wake: make(chan struct{}, 1),
+		dir: dir, dial: dial, wake: make(chan struct{}, 1), throttle: &throttle{workdir: workdir},
 		purged: openWatermark(filepath.Join(dir, vcl.PurgedWatermark)), repeated: openWatermark(filepath.Join(dir, vcl.RepeatedWatermark)),
 	}
 	if text, err := os.ReadFile(filepath.Join(dir, stateFile)); err == nil && json.Unmarshal(text, &l.state) != nil {
@@ -113,9 +106,8 @@ func (l *Local) Purge(ctx context.Context, targets Targets) (Receipt, error) {
 func (l *Local) Run(ctx context.Context) {
 	defer l.disconnect()
 	l.resume()
-	limiter := rate.NewLimiter(batchesPerSecond, burstOfBatches)
-	// Until paused has passed, the rate limit holds the queue back.
-	wake, paused, flood := l.wake, (<-chan time.Time)(nil), false
+	// Until paused has passed, the throttle holds the queue back.
+	wake, paused := l.wake, (<-chan time.Time)(nil)
 	for {
 		select {
 		case <-ctx.Done():
@@ -130,9 +122,9 @@ func (l *Local) Run(ctx context.Context) {
 			if b == nil {
 				continue
 			}
-			b.finish(l.apply(ctx, b.targets, flood))
-			pause := limiter.ReserveN(time.Now(), min(1+b.targets.size()/bytesPerBatch, burstOfBatches)).Delay()
-			if flood = pause > 0; flood {
+			bans, receipt, err := l.apply(ctx, b.targets)
+			b.finish(receipt, err)
+			if pause := l.throttle.pauseAfter(ctx, bans); pause > 0 {
 				wake, paused = nil, time.After(pause)
 			}
 		case <-l.nextRepetition():
@@ -155,14 +147,14 @@ func (l *Local) resume() {
 	l.history = history{lost}
 }
 
-func (l *Local) apply(ctx context.Context, targets Targets, flood bool) (_ Receipt, err error) {
+func (l *Local) apply(ctx context.Context, targets Targets) (bans []ban, _ Receipt, err error) {
 	defer outcome.Recover(&err)
 	state, now := l.currentState(), time.Now()
-	bans := state.Layout.bans(nil, targets)
+	bans = state.Layout.bans(nil, targets)
 	if state.Layout.Stamped {
 		// From here on, VCL holds back what was in flight. The bans take what has arrived already.
 		if err := l.purged.set(now); err != nil {
-			return Receipt{}, err
+			return nil, Receipt{}, err
 		}
 	}
 	if !state.UnstampedUntil.IsZero() {
@@ -170,12 +162,12 @@ func (l *Local) apply(ctx context.Context, targets Targets, flood bool) (_ Recei
 	}
 	err = l.issue(ctx, bans)
 	if state.Layout.Stamped && (err == nil || admin.Refused(err)) {
-		l.history = append(l.history, &recent{targets: targets, flood: flood, first: now, last: now, period: vcl.RepeatInterval})
+		l.history = append(l.history, &recent{targets: targets, first: now, last: now, period: vcl.RepeatInterval})
 	}
 	if err != nil {
-		return Receipt{}, err
+		return bans, Receipt{}, err
 	}
-	return Receipt{Tiered: state.Layout.Tiered}, l.update(func(s *localState) {
+	return bans, Receipt{Tiered: state.Layout.Tiered}, l.update(func(s *localState) {
 		if s.UnstampedUntil.Equal(state.UnstampedUntil) {
 			s.UnstampedUntil = time.Time{}
 		}

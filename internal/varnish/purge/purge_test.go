@@ -84,3 +84,17 @@ func TestBacklogPastItsLimitBecomesOnePurgeOfEverything(t *testing.T) {
 		t.Errorf("the backlog has %d entries", len(box.backlog))
 	}
 }
+
+func TestPurgesWaitLongerTheFurtherTheLurkerIsBehind(t *testing.T) {
+	for backlog, want := range map[int64]time.Duration{0: 4 * time.Millisecond, halfRateBacklog: 8 * time.Millisecond, 100_000: maxPause} {
+		var limit throttle
+		now := time.Now()
+		if pause := limit.spend(burstOfBans, now); pause != 0 {
+			t.Errorf("the burst earns a pause of %s", pause)
+		}
+		limit.backlog.Store(backlog)
+		if pause := limit.spend(1, now).Round(time.Microsecond); pause != want {
+			t.Errorf("with %d bans to test, the pause is %s, want %s", backlog, pause, want)
+		}
+	}
+}

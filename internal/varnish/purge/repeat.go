@@ -9,13 +9,11 @@ import (
 )
 
 // fewPurges is how many purges of about one age are repeated each by itself.
-const fewPurges = 8
+const fewPurges = 4
 
 // recent is a purge whose bans are being repeated, for the fetches that were in flight.
 type recent struct {
 	targets Targets
-	// flood is true if it had to wait for the rate limit.
-	flood bool
 	// first and last are when its bans were issued. The next time is a multiple of period, so that
 	// purges of about one age fall due together.
 	first, last time.Time
@@ -51,7 +49,7 @@ func (h history) repetitions(l layout, now time.Time) (bans []ban) {
 		}
 	}
 	for _, group := range byPeriod {
-		if len(group) <= fewPurges && !slices.ContainsFunc(group, func(r *recent) bool { return r.flood }) {
+		if len(group) <= fewPurges {
 			for _, r := range group {
 				bans = append(bans, l.bans(fetched(notAfter(r.first)), r.targets)...)
 			}
