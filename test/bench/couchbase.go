@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
@@ -75,10 +76,12 @@ func benchCouchbase(ctx context.Context, b *bench) error {
 func heavyCouchbaseCluster(i int) *v1alpha1.CouchbaseCluster {
 	name := fmt.Sprint("db-", i)
 	template := heavyPodTemplate(name)
+	resources := template.Spec.Containers[0].Resources.DeepCopy()
+	resources.Limits[corev1.ResourceMemory] = resource.MustParse("1Gi") // room for Couchbase's smallest quota
 	class := func(service v1alpha1.Service, size int32, groups []string) v1alpha1.ServerClass {
 		return v1alpha1.ServerClass{
 			Name: string(service), Size: size, Services: []v1alpha1.Service{service}, ServerGroups: groups,
-			Resources: template.Spec.Containers[0].Resources, Env: template.Spec.Containers[0].Env,
+			Resources: *resources, Env: template.Spec.Containers[0].Env,
 			Pod: v1alpha1.PodTemplate{Metadata: v1alpha1.Metadata{Labels: template.Labels, Annotations: template.Annotations}},
 		}
 	}
