@@ -16,8 +16,8 @@ import (
 // defaultParams replace varnishd's defaults, for any VCL. The user's own -p wins.
 var defaultParams = map[string]string{
 	// varnishd keeps a purge for as long as it has an older object that nobody asks for. Past
-	// this many it drops such objects.
-	"ban_cutoff": "100000",
+	// this many, which take up to 55 MiB, it drops such objects.
+	"ban_cutoff": "10000",
 	// Until a ban is this many seconds old, only hits test it, and the list of bans grows.
 	"ban_lurker_age": "1",
 	// A page's tags may take 64 KiB, and as much again when their lines are joined.

@@ -51,12 +51,12 @@ func (h history) repetitions(l layout, now time.Time) (bans []ban) {
 	for _, group := range byPeriod {
 		if len(group) <= fewPurges {
 			for _, r := range group {
-				bans = append(bans, l.bans(fetched(notAfter(r.first)), r.targets)...)
+				// These are the same each time, so varnishd tests only the latest.
+				bans = append(bans, l.bans(fetched(notAfter(r.first), unseen(r.first)), r.targets)...)
 			}
 			continue
 		}
-		// Merged, the bans would also take what was fetched anew between two of the purges. So they
-		// leave alone what the previous repetition has seen. Nobody knows that of a background fetch.
+		// Merged, the bans would also take what was fetched anew between two of the purges.
 		var targets Targets
 		since := now
 		for _, r := range group {
@@ -64,8 +64,7 @@ func (h history) repetitions(l layout, now time.Time) (bans []ban) {
 				since = r.last
 			}
 		}
-		unseen := `(?:` + notBefore(since) + `|\d+,\d+,true,)`
-		bans = append(bans, l.bans(fetched(notAfter(group[len(group)-1].first), unseen), targets)...)
+		bans = append(bans, l.bans(fetched(notAfter(group[len(group)-1].first), unseen(since)), targets)...)
 	}
 	return bans
 }
@@ -79,6 +78,10 @@ func (h history) repeated(now time.Time) history {
 		return r.last.Sub(r.first) > vcl.RepeatHorizon+2*vcl.RepeatInterval
 	})
 }
+
+// unseen spares the objects that were in the cache at the time of an earlier ban, which also saves
+// testing their URLs and tags. Nobody knows that of a background fetch.
+func unseen(since time.Time) string { return `(?:` + notBefore(since) + `|\d+,\d+,true,)` }
 
 // fetched tests the times in vcl.TimesHeader, from the fetch's start on.
 func fetched(times ...string) ban {

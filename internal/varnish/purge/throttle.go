@@ -2,6 +2,7 @@ package purge
 
 import (
 	"context"
+	"math"
 	"sync/atomic"
 	"time"
 
@@ -52,7 +53,7 @@ func (t *throttle) pauseAfter(ctx context.Context, bans []ban) time.Duration {
 // spend forgives what cannot be made up for within maxPause.
 func (t *throttle) spend(cost float64, now time.Time) time.Duration {
 	behind := float64(t.backlog.Load()) / halfRateBacklog
-	rate := bansPerSecond / (1 + behind*behind)
+	rate := bansPerSecond / (1 + math.Pow(behind, 4))
 	t.tokens, t.last = min(t.tokens+now.Sub(t.last).Seconds()*rate, burstOfBans), now
 	t.tokens = max(t.tokens-cost, -maxPause.Seconds()*rate)
 	return time.Duration(max(-t.tokens, 0) / rate * float64(time.Second))

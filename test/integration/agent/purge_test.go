@@ -131,7 +131,7 @@ func TestPurgesDoNotPileUpBehindAnObjectThatNobodyAsksFor(t *testing.T) {
 	s := newSite(t, defaultsWith(entrypoint, "sub vcl_backend_response { set beresp.ttl = 1y; }"))
 	s.addBackends("a1")
 	v := s.addVarnish("a")
-	if cutoff := Must(v.dial().Param(t.Context(), "ban_cutoff"))(t).Value; cutoff != "100000" {
+	if cutoff := Must(v.dial().Param(t.Context(), "ban_cutoff"))(t).Value; cutoff != "10000" {
 		t.Errorf("ban_cutoff is %s", cutoff)
 	}
 	if faults.SoakTime(t) == 0 {
