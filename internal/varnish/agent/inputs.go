@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/zonewise/zonewise/internal/topology"
 	"github.com/zonewise/zonewise/internal/varnish/backends"
@@ -33,6 +34,8 @@ type inputs struct {
 	self, peers *controller.Cache[*corev1.Pod]
 	nodes       *controller.Cache[*corev1.Node]
 
+	// ownUID is that of the first pod that was seen under our name.
+	ownUID atomic.Pointer[types.UID]
 	// backendCaches holds the watches of the last snapshot, for other goroutines.
 	backendCaches atomic.Pointer[[]*controller.Cache[*corev1.Pod]]
 
@@ -106,8 +109,17 @@ func (in *inputs) ownCluster() (*v1alpha1.VarnishCluster, bool) {
 	return in.cluster.Get(in.config.Namespace, in.config.ClusterName)
 }
 
+// ownPod never returns a successor: after a forced deletion we run on beside a pod with our name.
 func (in *inputs) ownPod() (*corev1.Pod, bool) {
-	return in.self.Get(in.config.Namespace, in.config.PodName)
+	pod, found := in.self.Get(in.config.Namespace, in.config.PodName)
+	if !found {
+		return nil, false
+	}
+	in.ownUID.CompareAndSwap(nil, new(pod.UID))
+	if pod.UID != *in.ownUID.Load() {
+		return nil, false
+	}
+	return pod, true
 }
 
 func (in *inputs) nodeLabels(name string) map[string]string {

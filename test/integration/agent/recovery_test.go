@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/zonewise/zonewise/internal/varnish/vcl"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
@@ -222,5 +223,24 @@ func TestCompilerIsLightenedUnlessTheUserChoseOne(t *testing.T) {
 	v.awaitReady()
 	if got := command(); got != chosen {
 		t.Errorf("the user's cc_command became %s", got)
+	}
+}
+
+// After a forced deletion, an agent runs on for a while beside a pod that has its name.
+func TestAgentLeavesItsSuccessorAlone(t *testing.T) {
+	s := newSite(t, nil)
+	pods := s.addBackends("a0")
+	v := s.addVarnish("a")
+	v.awaitAnnotation(v1alpha1.AnnotationActiveVCL, ".+")
+
+	Check(t, c.Kube.CoreV1().Pods(s.Namespace).Delete(t.Context(), v.name, *metav1.NewDeleteOptions(0)))
+	s.createPod(s.Namespace, v.name, "b", s.vc.PodLabels(), corev1.Container{Name: "app", Image: "varnish"})
+	// Two compiles give the agent the time to report.
+	for _, name := range []string{"a1", "a2"} {
+		pods = append(pods, s.addBackends(name)...)
+		v.awaitServing(pods...)
+	}
+	if got := v.annotations(); len(got) > 0 {
+		t.Errorf("the successor has the old pod's annotations: %v", got)
 	}
 }
