@@ -47,7 +47,7 @@ func (s shop) startDownload(path string, size int, headers ...string) (finish fu
 	if len(headers) > 0 {
 		request.Header.Set(headers[0], headers[1])
 	}
-	reply := Must(httpClient.Do(request))(s.T)
+	reply := Must(httpClient.Do(request))(s.T) //nolint:bodyclose // closed by the returned function
 	return func() {
 		s.Helper()
 		defer reply.Body.Close()
@@ -168,7 +168,7 @@ func TestEventStreamsAreNotHeldBack(t *testing.T) {
 		_ = http.NewResponseController(w).Flush() // the client tells
 		<-r.Context().Done()
 	})
-	reply := Must(httpClient.Get(s.URL("/events")))(t)
+	reply := Must(httpClient.Get(s.URL("/events")))(t) //nolint:bodyclose // closed on the next line
 	defer reply.Body.Close()
 	Must(io.ReadFull(reply.Body, make([]byte, len("data: 1"))))(t)
 }

@@ -126,7 +126,7 @@ func TestAnalyticsCookiesDoNotPreventAHit(t *testing.T) {
 		t.Errorf("a POST arrived with the cookies %q", r.body)
 	}
 	conn := s.connect("GET / HTTP/1.1\r\nHost: " + s.Address(v1alpha1.VarnishPort) + "\r\nCookie: _ga=1\r\nCookie: session=2\r\n\r\n")
-	if body := Must(io.ReadAll(Must(http.ReadResponse(conn.Reader, nil))(t).Body))(t); string(body) != "_ga=1; session=2" {
+	if body := Must(io.ReadAll(Must(http.ReadResponse(conn.Reader, nil))(t).Body))(t); string(body) != "_ga=1; session=2" { //nolint:bodyclose // it ends with the connection
 		t.Errorf("of two Cookie lines, the origin saw %q", body)
 	}
 
@@ -174,7 +174,7 @@ func TestWebsockets(t *testing.T) {
 	})
 	const upgrade = " HTTP/1.1\r\nHost: shop\r\nConnection: keep-alive, Upgrade\r\nUpgrade: WebSocket\r\n\r\n"
 	conn := s.connect("GET /chat" + upgrade)
-	if got := Must(http.ReadResponse(conn.Reader, nil))(t).StatusCode; got != http.StatusSwitchingProtocols {
+	if got := Must(http.ReadResponse(conn.Reader, nil))(t).StatusCode; got != http.StatusSwitchingProtocols { //nolint:bodyclose // it ends with the connection
 		t.Fatalf("the handshake gives %d", got)
 	}
 	s.awaitAnnotation(v1alpha1.AnnotationConfigMapVersion, s.site.appendVCL("# edited\n"))
