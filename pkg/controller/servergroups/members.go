@@ -42,6 +42,20 @@ func (s *syncContext) syncClaims(ctx context.Context, m *v1alpha1.Member) error 
 	return nil
 }
 
+// releaseRetainedClaims takes the owner off the claims of former members once deletionPolicy no longer says Delete.
+func (s *syncContext) releaseRetainedClaims(ctx context.Context) (errs controller.Errors) {
+	for _, name := range s.Cluster.Status.RetainedClaims {
+		if live := s.Claims[name]; live != nil && dataOwner(s.Cluster) == nil {
+			errs.Record(rereadOnConflict(ctx, s.claims, live, s.claims.PatchMetadata(ctx, s.owner, live, "it is to outlive the cluster", func(meta *metav1.ObjectMeta) {
+				if metav1.IsControlledBy(meta, s.Cluster) {
+					meta.OwnerReferences = controller.WithoutOwner(meta.OwnerReferences, s.Cluster.UID)
+				}
+			})))
+		}
+	}
+	return errs
+}
+
 // growClaims asks for the templates' sizes. A claim must first record the size that it had.
 func (s *syncContext) growClaims(ctx context.Context, m *v1alpha1.Member) error {
 	if m.ResizedRevision == "" || m.Leaving || m.Phase == v1alpha1.MemberRemoved {

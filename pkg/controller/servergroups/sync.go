@@ -89,7 +89,7 @@ func (s *syncContext) act(ctx context.Context, steps []membership.Step) controll
 	// The Service gives members their names. A claim must say that it may hold data before it does.
 	errs := slices.Concat(s.syncServices(ctx), s.forEachMember(ctx, s.syncClaims))
 	prepared := errs.Err() == nil
-	errs = slices.Concat(errs, controller.Errors{s.syncBudget(ctx)}, s.forEachMember(ctx, s.syncPod), s.forEachMember(ctx, s.growClaims))
+	errs = slices.Concat(errs, controller.Errors{s.syncBudget(ctx)}, s.forEachMember(ctx, s.syncPod), s.forEachMember(ctx, s.growClaims), s.releaseRetainedClaims(ctx))
 	if prepared {
 		for _, step := range steps {
 			errs.Record(s.executeStep(ctx, step))

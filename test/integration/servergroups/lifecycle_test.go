@@ -213,6 +213,24 @@ func TestDataOutlivesTheResource(t *testing.T) {
 	})
 }
 
+func TestRetainAlsoCoversTheClaimsOfFormerMembers(t *testing.T) {
+	f := newFixture(t)
+	s := durable(zones, 2)
+	s.DeletionPolicy = v1alpha1.Delete
+	f.create(s)
+	f.settle()
+	ejected := f.otpNode("db-0001")
+	framework.Check(t, f.rest("db-0000").Rebalance(t.Context(), []string{f.otpNode("db-0000"), ejected}, []string{ejected}))
+	f.awaitCondition(v1alpha1.ConditionReady, membership.ReasonClaimsRetained, "db-0001-default")
+
+	f.edit(func(s *spec) { s.DeletionPolicy = v1alpha1.Retain })
+	f.awaitCondition(v1alpha1.ConditionReady, membership.ReasonClaimsRetained, "db-0001-default")
+	f.AwaitIdle()
+	for _, claim := range f.claims() {
+		framework.Equal(t, "owners of "+claim.Name, len(claim.OwnerReferences), 0)
+	}
+}
+
 func TestClaimsThatNeverHeldDataDoNotBindTheNextResource(t *testing.T) {
 	f := newFixture(t)
 	f.create(durable([]string{"typo"}, 2))
