@@ -91,7 +91,8 @@ func (d *decision) retainedClaims() []string {
 func (d *decision) explainRetainedClaims() outcome.Outcome {
 	advice := "copy out what you need and delete them"
 	if slices.ContainsFunc(d.status.RetainedClaims, func(name string) bool { return !d.AccountedFor(d.Claims[name]) }) {
-		advice += ". To run an earlier cluster from them instead of this one, delete this resource and the claims labelled " +
+		// They may as well be this cluster's own former members, from before the resource was created again.
+		advice += ". Only if they are a whole earlier cluster, and all of this one's data may be lost: delete this resource and the claims labelled " +
 			v1alpha1.LabelClusterUID + "=" + string(d.Cluster.UID) + ", restore that cluster's Secret, and create the resource again"
 	}
 	return outcome.New(ReasonClaimsRetained, "the claims %s are kept, because they belong to no member and may hold data that this cluster lacks: %s",

@@ -94,7 +94,7 @@ func TestClaimsRestoredAfterAnEmptyClusterHasFormed(t *testing.T) {
 	f.AwaitIdle()
 	framework.Equal(t, "claims", len(f.claims()), 6)
 	selector := v1alpha1.LabelClusterUID + "=" + string(f.get().UID)
-	f.awaitCondition(v1alpha1.ConditionReady, membership.ReasonClaimsRetained, "db-0003-default", "db-0005-default", selector)
+	f.awaitCondition(v1alpha1.ConditionReady, membership.ReasonClaimsRetained, "db-0003-default", "db-0005-default", "data may be lost", selector)
 	f.ExpectNoWrites(func() {})
 	framework.Equal(t, "pods", len(f.pods()), len(empty))
 
