@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 )
 
 // index is a secondary index. Each of its holders has one replica.
@@ -23,6 +24,8 @@ func (x *index) place(nodes []*node) {
 		if len(free) == 0 {
 			return
 		}
+		// By name, so that tests know where an index is, whichever node formed the cluster.
+		slices.SortFunc(free, func(a, b *node) int { return strings.Compare(a.host, b.host) })
 		x.holders = append(x.holders, inOtherGroup(free, x.holders))
 	}
 }
