@@ -18,7 +18,8 @@ var (
 	identityHeaders = strings.Fields(`X-Api-Key Api-Key Apikey X-Api-Token X-Auth-Token X-Access-Token X-Authorization
 		X-Session-Id X-Session-Token X-User-Id Private-Token Ocp-Apim-Subscription-Key X-Goog-Api-Key X-Amz-Security-Token
 		Remote-User X-Remote-User X-Forwarded-User X-Forwarded-Email X-Auth-Request-User X-Auth-Request-Email
-		X-Amzn-Oidc-Identity X-Goog-Authenticated-User-Id X-Ms-Client-Principal Cf-Access-Jwt-Assertion`)
+		X-Amzn-Oidc-Identity X-Goog-Authenticated-User-Id X-Ms-Client-Principal Cf-Access-Jwt-Assertion
+		X-Goog-Authenticated-User-Email X-Shopify-Access-Token Sw-Context-Token`)
 	// ignoredCookies are set and read by analytics and advertising scripts in the browser.
 	ignoredCookies = strings.Fields(`_ga _ga_* _gid _gat _gat_* _gac_* _gcl_* _dc_gtm_* __utm* __gads __gpi _fbp _fbc _hj* _pk_*
 		_clck _clsk _uetsid _uetvid _ttp _tt_enable_cookie _pin_unauth _scid _ym_* __hstc __hssc __hssrc hubspotutk

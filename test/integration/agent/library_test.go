@@ -84,7 +84,7 @@ func TestUsersGetTheirOwnResponses(t *testing.T) {
 			}
 		}
 	}
-	for _, header := range []string{"Authorization", "X-Api-Key", "apikey", "X-Auth-Token", "X-Forwarded-User", "Cf-Access-Jwt-Assertion"} {
+	for _, header := range []string{"Authorization", "X-Api-Key", "apikey", "X-Auth-Token", "X-Forwarded-User", "sw-context-token", "Cf-Access-Jwt-Assertion"} {
 		check(header)
 	}
 
