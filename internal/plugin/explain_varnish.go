@@ -32,6 +32,7 @@ type varnishReport struct {
 	Pods    []varnishPod       `json:"pods"`
 	Idle    []backends.Skipped `json:"idleBackends,omitempty"`
 	Without *lostTraffic       `json:"withoutZone,omitempty"`
+	ejections
 }
 
 // traffic is where requests go, given the serving pods of each zone.
@@ -112,7 +113,7 @@ func (s *session) explainVarnish(ctx context.Context, name string, nodes nodeSet
 		case !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err): // the conditions tell of the first
 			return nil, err
 		}
-		r.Pods = vc.describePods(version, nodes)
+		r.Pods, r.ejections = vc.describePods(version, nodes), vc.ejections()
 		for _, backend := range vc.selection.Backends {
 			if !backend.Serving {
 				r.Idle = append(r.Idle, backends.Skipped{Namespace: backend.Namespace, Name: backend.Name, Reason: "NotReady", Message: "is not ready"})
@@ -199,6 +200,7 @@ func (r *varnishReport) print(p *page) {
 		p.facts(problems...)
 	}
 
+	r.printEjected(p)
 	if len(r.Idle) > 0 {
 		p.heading("Selected pods that get no traffic")
 		rows = nil

@@ -794,6 +794,19 @@ spec:
                     description: OnlyReady, when false, sends traffic to unready pods
                       too. The default is true.
                     type: boolean
+                  outlierDetection:
+                    description: OutlierDetection leaves out backends that are ready
+                      but do not work. It is on by default.
+                    properties:
+                      maxEjectionPercent:
+                        description: |-
+                          MaxEjectionPercent is how many of the backends may be left out at one time, rounded down.
+                          One always stays. The default is 50, and 0 turns the detection off.
+                        format: int32
+                        maximum: 100
+                        minimum: 0
+                        type: integer
+                    type: object
                   port:
                     anyOf:
                     - type: integer
@@ -4407,7 +4420,7 @@ spec:
                     type: array
                   image:
                     description: |-
-                      Image is any image with varnishd, varnishstat and a C compiler on its PATH. The default
+                      Image is any image with varnishd, varnishstat, varnishncsa and a C compiler on its PATH. The default
                       is the operator's --varnish-image.
                     type: string
                   imagePullPolicy:

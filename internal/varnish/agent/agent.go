@@ -51,6 +51,7 @@ type agent struct {
 	metrics             *metrics
 	reporter            *reporter
 	purger              *purger
+	ejector             *ejector
 	// status is what the HTTP handlers know of varnishd.
 	status atomic.Pointer[status]
 
@@ -96,6 +97,7 @@ func Run(ctx context.Context, config Config) error {
 	a.inputs = newInputs(ctx, config, api, func(delay time.Duration) { a.traffic.AddAfter(followKey, delay) })
 	a.reporter = newReporter(ctx, config, api, a.inputs, func(delay time.Duration) { a.background.AddAfter(reportKey, delay) })
 	a.purger = newPurger(ctx, config, a.inputs, a.metrics, &running)
+	a.ejector = newEjector(config, a.metrics, func() { a.traffic.Add(followKey) })
 	a.inputs.cluster.OnChange(ctx, func(_, vc *v1alpha1.VarnishCluster) {
 		a.background.Add(purgeKey)
 		if vc != nil && config.SetLogging != nil {
@@ -111,6 +113,7 @@ func Run(ctx context.Context, config Config) error {
 	a.inputs.start()
 	a.traffic.Add(checkKey)
 	running.Go(func() { background.Run(ctx) })
+	running.Go(func() { a.ejector.run(ctx) })
 	traffic.Run(ctx)
 	a.varnishd.disconnect()
 	return nil

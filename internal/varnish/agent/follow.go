@@ -34,6 +34,7 @@ func (a *agent) follow(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, followTimeout)
 	defer cancel()
+	a.ejector.apply(ctx, s, a.active)
 	err := a.apply(ctx, s)
 	if err != nil {
 		a.connectionLost(ctx, err) // and the check that reconnects calls us again
@@ -175,6 +176,7 @@ func (a *agent) load(ctx context.Context, next *loaded, rendered *vcl.Rendered, 
 
 	// Pods have come and gone during the compile.
 	if s, _ := a.inputs.snapshot(); s != nil {
+		a.ejector.apply(ctx, s, next)
 		view = next.firstView(view, s.view)
 	}
 	if v.running {

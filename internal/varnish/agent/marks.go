@@ -65,12 +65,18 @@ func (l *loaded) firstView(rendered, latest vcl.View) vcl.View {
 func (l *loaded) wantedMarks(view vcl.View, known map[string]admin.Health) map[string]admin.Health {
 	// While all their successors await a compile, the outgoing pods are better than a 503.
 	serving, bridging := view.Serving(), l.reachesNoBackend(view)
+	ejected := map[backends.Endpoint]bool{}
+	for _, pod := range slices.Concat(view.Backends, view.Peers) {
+		if pod.Ejected != "" {
+			ejected[pod.Endpoint] = true
+		}
+	}
 	marks := map[string]admin.Health{}
 	for _, d := range l.Declared {
 		_, trusted := l.trusted[d.Name]
 		inUse := !l.unused && known != nil && known[d.Name] != admin.Sick
 		wanted := serving[d.Pod] || bridging && inUse
-		if d.Switchable && !wanted {
+		if d.Switchable && !wanted || d.Directors != "" && ejected[d.Pod] {
 			marks[d.Name] = admin.Sick
 		} else if trusted {
 			marks[d.Name] = admin.Healthy

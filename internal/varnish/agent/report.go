@@ -42,6 +42,7 @@ func (a *agent) publish(ctx context.Context, s *snapshot) {
 		v1alpha1.AnnotationLocalWeight:    fmt.Sprintf("%f", float64(w.Local)),
 		v1alpha1.AnnotationRemoteWeight:   fmt.Sprintf("%f", float64(w.Remote)),
 		v1alpha1.AnnotationBackends:       strconv.Itoa(serving),
+		v1alpha1.AnnotationEjected:        describeEjected(s.view),
 		v1alpha1.AnnotationBackendProblem: outcome.Truncate(s.backendProblem),
 	}}
 	if a.active != nil {

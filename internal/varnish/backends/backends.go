@@ -29,6 +29,8 @@ type Backend struct {
 	NodeLabels map[string]string `json:"-"`
 	// Serving is false for a pod that gets no traffic now, but may at any moment.
 	Serving bool `json:"serving"`
+	// Ejected, if set, says why this Varnish pod sends no traffic to a pod that is Serving.
+	Ejected string `json:"-"`
 	// Terminating is true for one of Peers that is being deleted.
 	Terminating bool `json:"-"`
 }
@@ -134,11 +136,11 @@ func PeerLabels(cluster string) labels.Set {
 	return labels.Set{v1alpha1.LabelOwner: cluster, v1alpha1.LabelComponent: v1alpha1.ComponentVarnish}
 }
 
-// CountByZone counts the serving pods of each zone, for a weights.Topology.
+// CountByZone counts the pods of each zone that get traffic, for a weights.Topology.
 func CountByZone(pods []Backend) map[string]int {
 	counts := map[string]int{}
 	for _, pod := range pods {
-		if pod.Serving {
+		if pod.Serving && pod.Ejected == "" {
 			counts[pod.Zone]++
 		}
 	}

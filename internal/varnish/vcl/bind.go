@@ -25,6 +25,9 @@ type Declared struct {
 	// Switchable is true if the VCL reaches the pod only through directors, which pass over a
 	// backend that is marked sick. Marking any other backend would turn its traffic into errors.
 	Switchable bool
+	// Directors names those that the backend is added to, and Port is where it connects to the pod.
+	Directors string
+	Port      int32
 }
 
 // bind finds the pod behind each declaration. It returns one entry for each.
@@ -47,6 +50,11 @@ func bind(o outline, data Data) []Declared {
 		}
 		if match >= 0 {
 			declared[i].Pod = pods[match].endpoint
+			declared[i].Directors, declared[i].Port = strings.Join(o.directors[d.name], " "), pods[match].Port
+			// ownPorts puts the pod's port in the place of TargetPort.
+			if other, err := strconv.ParseUint(port, 10, 16); err == nil && int32(other) != data.TargetPort {
+				declared[i].Port = int32(other)
+			}
 			declared[i].Switchable = o.passed[d.name] && !o.chosen[d.name] && (!usesDefault || d.name != o.defaultBackend)
 		}
 	}

@@ -89,7 +89,9 @@ type outline struct {
 	passed map[string]bool
 	// chosen holds the names that are assigned or compared, as in req.backend_hint = name.
 	chosen map[string]bool
-	probes bool
+	// directors holds, for each word in an add_backend call, the directors that are called so.
+	directors map[string][]string
+	probes    bool
 	// version is the end of the first "vcl 4.x;".
 	version place
 	// libraries lists the includes that name a file of the library.
@@ -116,6 +118,8 @@ type scanner struct {
 	inBackend bool
 	// sub is the subroutine that was opened last.
 	sub string
+	// director is the one whose add_backend call is being read.
+	director string
 	// parentheses holds, for each open one, where a file's name starts in it, or else 0.
 	parentheses []int
 }
@@ -125,6 +129,7 @@ func scan(files map[string]*file, entrypoint string) outline {
 		outline: outline{symbols: map[string]int{}, passed: map[string]bool{}, chosen: map[string]bool{}, steps: map[string][]step{}},
 		files:   files,
 	}
+	s.directors = map[string][]string{}
 	s.include(entrypoint)
 	s.unclosed = s.depth > 0
 	return s.outline
@@ -144,6 +149,7 @@ func (s *scanner) include(pattern string) {
 				s.visit(f, t, before)
 				s.visitStep(t, before)
 				s.visitParenthesis(f, t, before)
+				s.visitMember(t)
 			})
 		}
 	}
@@ -222,5 +228,17 @@ func (s *scanner) visitParenthesis(f *file, t token, before [3]token) {
 			s.fileReads = append(s.fileReads, span{f, start, t.end - 1})
 		}
 		s.parentheses = s.parentheses[:last]
+	}
+}
+
+func (s *scanner) visitMember(t token) {
+	switch director, adds := strings.CutSuffix(t.text, ".add_backend"); {
+	case t.quoted:
+	case adds:
+		s.director = director
+	case t.is(";"):
+		s.director = ""
+	case s.director != "" && !slices.Contains(s.directors[t.text], s.director):
+		s.directors[t.text] = append(s.directors[t.text], s.director)
 	}
 }

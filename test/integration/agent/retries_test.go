@@ -18,6 +18,7 @@ func echo(w http.ResponseWriter, r *http.Request) { _, _ = io.Copy(w, r.Body) }
 
 func TestIdempotentRequestsTryAnotherOrigin(t *testing.T) {
 	s := newShop(t, nil, 6, echo)
+	s.site.turnEjectionOff()
 	s.origins[0].Handle(unavailable)
 	s.origins[1].Kill()
 	for i := range 100 {

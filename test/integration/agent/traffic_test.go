@@ -321,6 +321,7 @@ func TestDefaultVCLRetriesOnAnotherBackend(t *testing.T) {
 	s := newSite(t, nil)
 	// The dead backend has nearly all the weight, and Kubernetes has not noticed.
 	s.patchSpec(`{"backend":{"zoneBalancing":{"type":"thresholds","thresholds":[{"threshold":100,"local":1000000,"remote":1}]}}}`)
+	s.turnEjectionOff()
 	s.addBackends("a1", "b1")[0].Kill()
 	v := s.addVarnish("a")
 	for i := range 20 {

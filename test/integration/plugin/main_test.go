@@ -87,6 +87,7 @@ func addVarnish(ctx context.Context) error {
 			varnishv1alpha1.AnnotationConfigMapVersion: vclVersion, varnishv1alpha1.AnnotationVCLVersion: "v7",
 			varnishv1alpha1.AnnotationLocalWeight: []string{"20", "10", "4"}[i] + ".000000", varnishv1alpha1.AnnotationRemoteWeight: "1.000000",
 		}
+		said[varnishv1alpha1.AnnotationEjected] = []string{"shop/nginx-3=Unreachable,shop/nginx-0=Failing", "shop/nginx-3=Unreachable", ""}[i]
 		if node == "c1" {
 			said[varnishv1alpha1.AnnotationConfigMapVersion], said[varnishv1alpha1.AnnotationVCLVersion] = "1", "v6"
 			said[varnishv1alpha1.AnnotationVCLError] = "no space left\n\x1b[2Jon device"

@@ -137,6 +137,9 @@ type Backend struct {
 	// ZoneBalancing weights the backends by zone.
 	// +optional
 	ZoneBalancing ZoneBalancing `json:"zoneBalancing,omitzero"`
+	// OutlierDetection leaves out backends that are ready but do not work. It is on by default.
+	// +optional
+	OutlierDetection OutlierDetection `json:"outlierDetection,omitzero"`
 }
 
 // LabelValue is the value of a label.

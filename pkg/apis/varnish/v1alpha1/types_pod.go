@@ -6,7 +6,7 @@ import (
 
 // Varnish configures the containers of a Varnish pod.
 type Varnish struct {
-	// Image is any image with varnishd, varnishstat and a C compiler on its PATH. The default
+	// Image is any image with varnishd, varnishstat, varnishncsa and a C compiler on its PATH. The default
 	// is the operator's --varnish-image.
 	Image string `json:"image,omitempty"`
 	// ImagePullPolicy applies to the Varnish image. The default is Kubernetes' own.

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/zonewise/zonewise/test/framework/blackhole"
 )
 
 // ProbePath is where a backend answers probes, which it does not count as requests.
@@ -22,7 +24,7 @@ type Backend struct {
 	FailProbes atomic.Bool
 
 	handler     atomic.Pointer[http.HandlerFunc]
-	server      *http.Server
+	kill        func()
 	mu          sync.Mutex
 	name        string
 	requests    int
@@ -36,9 +38,24 @@ func Serve(name, ip string, port int) (*Backend, error) {
 		return nil, err
 	}
 	b := &Backend{name: name, IP: ip, Port: listener.Addr().(*net.TCPAddr).Port}
-	b.server = &http.Server{ReadHeaderTimeout: time.Minute, Handler: http.HandlerFunc(b.answer)}
-	go func() { _ = b.server.Serve(listener) }() // it ends only when closed
+	b.serve(listener)
 	return b, nil
+}
+
+func (b *Backend) serve(listener net.Listener) {
+	server := &http.Server{ReadHeaderTimeout: time.Minute, Handler: http.HandlerFunc(b.answer)}
+	b.kill = func() { _, _ = server.Close(), listener.Close() } // Serve may not have the listener yet
+	go func() { _ = server.Serve(listener) }()                  // it ends only when closed
+}
+
+// Restart kills the backend if it runs, and starts it on a listener that can lose power.
+func (b *Backend) Restart() (*blackhole.Listener, error) {
+	b.Kill()
+	listener, err := blackhole.Listen(net.JoinHostPort(b.IP, strconv.Itoa(b.Port)))
+	if err == nil {
+		b.serve(listener)
+	}
+	return listener, err
 }
 
 func (b *Backend) answer(w http.ResponseWriter, r *http.Request) {
@@ -97,4 +114,4 @@ func (b *Backend) Reset() {
 }
 
 // Kill cuts every connection.
-func (b *Backend) Kill() { _ = b.server.Close() }
+func (b *Backend) Kill() { b.kill() }
