@@ -73,6 +73,7 @@ linters:
             - "${config-path}/internal/couchbase/client/**"
             - "${config-path}/internal/varnish/admin/**"
             - "${config-path}/internal/varnish/purge/**"
+            - "${config-path}/internal/varnish/warm/**"
             - "!$test"
           deny:
             - pkg: k8s.io/client-go
@@ -97,6 +98,7 @@ linters:
             - "!${config-path}/internal/couchbase/client/**"
             - "!${config-path}/internal/varnish/admin/**"
             - "!${config-path}/internal/varnish/purge/**"
+            - "!${config-path}/internal/varnish/warm/**"
             - "!${config-path}/pkg/generated/**"
             - "!$test"
           deny:
@@ -112,6 +114,7 @@ linters:
             - pkg: github.com/zonewise/zonewise/internal/couchbase/client
             - pkg: github.com/zonewise/zonewise/internal/varnish/admin
             - pkg: github.com/zonewise/zonewise/internal/varnish/purge
+            - pkg: github.com/zonewise/zonewise/internal/varnish/warm
             - pkg: github.com/zonewise/zonewise/pkg/generated
         # The API types import nothing else of ours.
         apis:

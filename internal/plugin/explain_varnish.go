@@ -11,6 +11,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/zonewise/zonewise/internal/topology"
 	"github.com/zonewise/zonewise/internal/varnish/backends"
@@ -28,6 +29,8 @@ type varnishReport struct {
 	// WithoutLibrary is true if the VCL does not include the library. IgnoredFields are set and need it.
 	WithoutLibrary bool     `json:"withoutLibrary,omitempty"`
 	IgnoredFields  []string `json:"ignoredFields,omitempty"`
+	// StartsCold is true if warm starts are off because the VCL purges by itself.
+	StartsCold bool `json:"startsCold,omitempty"`
 	traffic
 	Pods    []varnishPod       `json:"pods"`
 	Idle    []backends.Skipped `json:"idleBackends,omitempty"`
@@ -108,6 +111,7 @@ func (s *session) explainVarnish(ctx context.Context, name string, nodes nodeSet
 			if r.WithoutLibrary = !source.IncludesLibrary(); r.WithoutLibrary {
 				r.IgnoredFields = fieldsThatNeedLibrary(vc.Spec)
 			}
+			r.StartsCold = !r.WithoutLibrary && vc.Spec.WarmStart.Enabled == nil && source.Invalidates()
 			r.IgnoresWeights = r.WithoutLibrary && !slices.ContainsFunc(files, func(text string) bool { return strings.Contains(text, ".Weight") })
 			version = configMap.ResourceVersion
 		case !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err): // the conditions tell of the first
@@ -130,6 +134,9 @@ func (s *session) explainVarnish(ctx context.Context, name string, nodes nodeSet
 func fieldsThatNeedLibrary(spec v1alpha1.VarnishClusterSpec) (fields []string) {
 	if len(spec.Caching.IdentityHeaders) > 0 {
 		fields = append(fields, "spec.caching.identityHeaders")
+	}
+	if spec.WarmStart != (v1alpha1.WarmStart{}) && ptr.Deref(spec.WarmStart.Enabled, true) {
+		fields = append(fields, "spec.warmStart")
 	}
 	if len(spec.Caching.IgnoredCookies) > 0 {
 		fields = append(fields, "spec.caching.ignoredCookies")
@@ -163,12 +170,16 @@ func (r *varnishReport) print(p *page) {
 		p.heading("The VCL does not include %s", vcl.Library)
 		rows := [][]string{
 			row("Needs it", "identity headers, analytics cookies, stale-if-error, retries on 503,"),
-			row("", "bodies too large to cache, websockets, ESI and hiding tags"),
+			row("", "bodies too large to cache, websockets, ESI, hiding tags and warm starts"),
 		}
 		if len(r.IgnoredFields) > 0 {
 			rows = append(rows, row("Has no effect", strings.Join(r.IgnoredFields, ", ")))
 		}
 		p.table(append(rows, row("To start from it", "kubectl zonewise vcl --default"))...)
+	}
+	if r.StartsCold {
+		p.heading("New pods start cold")
+		p.line("The VCL purges or bans by itself, which a copy from a peer could undo. See spec.warmStart.enabled.")
 	}
 
 	p.heading("Traffic to backends")

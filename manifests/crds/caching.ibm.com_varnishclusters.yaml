@@ -1312,7 +1312,6 @@ spec:
                 type: array
               updateStrategy:
                 description: UpdateStrategy says when pods restart after a change.
-                  A restart empties a pod's cache.
                 properties:
                   delayedRollingUpdate:
                     description: DelayedRollingUpdate sets the pause for type DelayedRollingUpdate.
@@ -4567,6 +4566,38 @@ spec:
                 - configMapName
                 - entrypointFileName
                 type: object
+              warmStart:
+                description: |-
+                  WarmStart lets a new or restarted pod take over what its peers have cached. It needs a VCL
+                  that includes the library, and restarts nothing.
+                properties:
+                  askPeerSeconds:
+                    description: AskPeerSeconds is how long after copying a miss still
+                      goes to a peer before a backend. The default is 60.
+                    format: int32
+                    maximum: 3600
+                    minimum: 0
+                    type: integer
+                  enabled:
+                    description: |-
+                      Enabled turns warm starts on or off. If it is not set they are on, unless the VCL purges or
+                      bans by itself, since a copy could undo that.
+                    type: boolean
+                  maxObjects:
+                    description: MaxObjects is how many objects a pod offers and copies
+                      at most, the most used first. The default is 200000.
+                    format: int32
+                    maximum: 1000000
+                    minimum: 0
+                    type: integer
+                  timeoutSeconds:
+                    description: TimeoutSeconds is how long a pod copies at most,
+                      and so how long it stays unready for that. The default is 60.
+                    format: int32
+                    maximum: 3600
+                    minimum: 1
+                    type: integer
+                type: object
             required:
             - backend
             - service
@@ -4680,6 +4711,44 @@ spec:
                     description: Version is the ConfigMap's VCLVersion annotation.
                     type: string
                 type: object
+              warmStarts:
+                description: WarmStarts lists the pods whose warm start is not Done.
+                items:
+                  description: WarmStartStatus is the progress of one pod's warm start.
+                  properties:
+                    copied:
+                      description: Copied is the number of objects that the pod has
+                        taken over.
+                      format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
+                      type: integer
+                    message:
+                      description: Message says why the pod is colder than it could
+                        be.
+                      type: string
+                    offered:
+                      description: Offered is the number of objects that the peer
+                        with the most has offered so far.
+                      format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
+                      type: integer
+                    phase:
+                      description: Phase is Copying, then Asking while misses go to
+                        a peer first, and then Done.
+                      type: string
+                    pod:
+                      description: Pod is the pod's name.
+                      type: string
+                  required:
+                  - phase
+                  - pod
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - pod
+                x-kubernetes-list-type: map
               zoneBalancing:
                 description: ZoneBalancing is the balancing type in force.
                 enum:

@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/zonewise/zonewise/internal/varnish/admin"
+	"github.com/zonewise/zonewise/internal/varnish/warm"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/controller"
 )
@@ -52,6 +53,7 @@ type agent struct {
 	reporter            *reporter
 	purger              *purger
 	ejector             *ejector
+	warm                *warm.Cache
 	// status is what the HTTP handlers know of varnishd.
 	status atomic.Pointer[status]
 
@@ -68,6 +70,8 @@ type agent struct {
 	pace  pace
 	// warmingSince is when probes started without a history to inherit. It is zero once they have one.
 	warmingSince time.Time
+	// cacheLost is true from a restart of varnishd's child until a warm start is prepared.
+	cacheLost bool
 }
 
 // status is replaced, never changed.
@@ -98,6 +102,7 @@ func Run(ctx context.Context, config Config) error {
 	a.reporter = newReporter(ctx, config, api, a.inputs, func(delay time.Duration) { a.background.AddAfter(reportKey, delay) })
 	a.purger = newPurger(ctx, config, a.inputs, a.metrics, &running)
 	a.ejector = newEjector(config, a.metrics, func() { a.traffic.Add(followKey) })
+	a.warm = a.newWarmCache(ctx, &running)
 	a.inputs.cluster.OnChange(ctx, func(_, vc *v1alpha1.VarnishCluster) {
 		a.background.Add(purgeKey)
 		if vc != nil && config.SetLogging != nil {

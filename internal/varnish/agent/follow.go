@@ -51,6 +51,7 @@ func (a *agent) apply(ctx context.Context, s *snapshot) error {
 		return nil
 	}
 	s.view.Varnishd = a.varnishd.traits
+	a.noticeEmptyCache(ctx, s)
 	if a.active != nil {
 		switched, err := a.active.mark(ctx, a.varnishd.Client, s.view)
 		if a.metrics.switches.Add(float64(switched)); err != nil {
@@ -101,6 +102,10 @@ func (a *agent) serve(ctx context.Context, r *revision, s *snapshot) error {
 	if err != nil {
 		return err
 	}
+	servedWarm, err := a.addWarmStart(ctx, rendered, s)
+	if err != nil {
+		return err
+	}
 	next := &loaded{
 		Name: fmt.Sprintf("%s%s-%d", vclPrefix, r.resourceVersion, time.Now().UnixNano()), Digest: rendered.Digest(),
 		Declared: rendered.Declared, Probes: rendered.Probes, Draining: s.terminating,
@@ -113,8 +118,11 @@ func (a *agent) serve(ctx context.Context, r *revision, s *snapshot) error {
 		urgency = highPriority
 	case a.active.Digest == next.Digest && len(a.active.staleProbes) == 0:
 		a.pace.pending = time.Time{}
+		servedWarm()
 		a.recordServed(ctx, r)
 		return nil
+	case a.warm.Pending():
+		urgency = highPriority
 	case r == a.good && a.active.Draining == next.Draining:
 		urgency = priorityOf(a.active, rendered, view)
 	}
@@ -130,6 +138,7 @@ func (a *agent) serve(ctx context.Context, r *revision, s *snapshot) error {
 		return err
 	}
 	served()
+	servedWarm()
 	a.pace = pace{finished: time.Now(), took: time.Since(start)}
 	if a.active == nil {
 		a.warmingSince = time.Now()

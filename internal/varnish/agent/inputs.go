@@ -135,7 +135,7 @@ func (in *inputs) snapshot() (s *snapshot, waitingFor string) {
 	waitingFor = fmt.Sprintf("VarnishCluster %s/%s", in.config.Namespace, in.config.ClusterName)
 	// Once the cluster is deleted, or what we read of it is invalid, its last spec serves.
 	if vc, ok := in.ownCluster(); ok {
-		if err := controller.InvalidField(vc, "spec.backend", "spec.vcl", "spec.caching"); err != nil {
+		if err := controller.InvalidField(vc, "spec.backend", "spec.vcl", "spec.caching", "spec.warmStart"); err != nil {
 			waitingFor += ": " + err.Error()
 		} else {
 			in.wanted = vc

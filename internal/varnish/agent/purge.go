@@ -49,7 +49,7 @@ func newPurger(ctx context.Context, config Config, in *inputs, m *metrics, runni
 	p := &purger{config: config, inputs: in, metrics: m, running: running}
 	p.local = purge.NewLocal(filepath.Join(config.VCLDir, purgeDir), p.dialVarnishd)
 	p.broadcaster = purge.NewBroadcaster(ctx, purge.Sender{Dial: purge.Direct, Secret: p.secret}, config.PodName, p.peers)
-	m.observePodsBehind(p.broadcaster.Behind)
+	m.observePodsBehind(func() int { return len(p.broadcaster.Behind()) })
 	running.Go(func() { p.local.Run(ctx) })
 	return p
 }
@@ -72,8 +72,8 @@ func (p *purger) peers() []backends.Backend {
 }
 
 // messages is the handler for other agents and the plugin.
-func (p *purger) messages() http.Handler {
-	return purge.MessageHandler(p.secret, p.local, p.broadcaster)
+func (p *purger) messages(copies purge.Copies) http.Handler {
+	return purge.MessageHandler(p.secret, p.local, p.broadcaster, copies)
 }
 
 func (p *purger) sync(ctx context.Context) error {

@@ -44,6 +44,7 @@ func (a *agent) publish(ctx context.Context, s *snapshot) {
 		v1alpha1.AnnotationBackends:       strconv.Itoa(serving),
 		v1alpha1.AnnotationEjected:        describeEjected(s.view),
 		v1alpha1.AnnotationBackendProblem: outcome.Truncate(s.backendProblem),
+		v1alpha1.AnnotationWarmStart:      a.warmStartAnnotation(),
 	}}
 	if a.active != nil {
 		r.annotations[v1alpha1.AnnotationConfigMapVersion] = a.good.resourceVersion

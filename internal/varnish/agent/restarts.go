@@ -37,6 +37,7 @@ func (a *agent) noticeRestart(ctx context.Context) error {
 	a.reporter.warnOnce(restart)
 	if a.active != nil {
 		a.active.marks, a.warmingSince = nil, time.Now()
+		a.cacheLost = true
 		a.traffic.Add(followKey)
 	}
 	return nil

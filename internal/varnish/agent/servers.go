@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/zonewise/zonewise/internal/varnish/admin"
 	"github.com/zonewise/zonewise/internal/varnish/purge"
+	"github.com/zonewise/zonewise/internal/varnish/warm"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 )
 
@@ -35,13 +37,15 @@ func (a *agent) listen(ctx context.Context, running *sync.WaitGroup) error {
 	health := http.NewServeMux()
 	health.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	health.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if s := a.status.Load(); s.unready != "" {
-			http.Error(w, s.unready, http.StatusServiceUnavailable)
+		s := a.status.Load()
+		if unready := cmp.Or(s.unready, a.warm.Unready()); unready != "" {
+			http.Error(w, unready, http.StatusServiceUnavailable)
 		} else {
 			fmt.Fprintln(w, "serving", s.vcl)
 		}
 	})
-	health.Handle("POST "+purge.MessagePath, a.purger.messages())
+	health.Handle("POST "+purge.MessagePath, a.purger.messages(a.warm))
+	health.Handle(warm.PathPrefix, a.warm.Handler())
 	// A compressor takes a megabyte, which a few kilobytes of text do not repay.
 	own := http.NewServeMux()
 	own.Handle("GET /metrics", promhttp.HandlerFor(a.metrics.registry, promhttp.HandlerOpts{DisableCompression: true}))

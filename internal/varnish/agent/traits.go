@@ -27,6 +27,9 @@ func (v *varnishd) readTraits(ctx context.Context) (vcl.Varnishd, error) {
 			traits.Storages = append(traits.Storages, match[1])
 		}
 	}
+	if err := v.readWarmStartTraits(ctx, &traits); err != nil {
+		return traits, err
+	}
 	vmods, err := v.Param(ctx, "vmod_path")
 	if err != nil {
 		return traits, err

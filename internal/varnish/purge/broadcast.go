@@ -69,7 +69,11 @@ func (b *Broadcaster) Purge(targets Targets) ([]Result, error) {
 	}
 	defer b.inFlight.Release(size)
 
-	return onEach(b.pods(), func(pod backends.Backend) (Receipt, error) {
+	pods := b.pods()
+	return onEach(pods, func(pod backends.Backend) (Receipt, error) {
+		if indexOf(pods, pod.Endpoint) < 0 {
+			return b.sender.send(b.ctx, pod, targets) // a borrower so new that only its lender knows it
+		}
 		b.mu.Lock()
 		box := b.outbox(pod.Endpoint)
 		box.queue = box.queue.add(targets)
@@ -112,13 +116,13 @@ func (b *Broadcaster) Resume() {
 	probes.Wait()
 }
 
-// Behind returns the number of pods that have yet to take a purge that they missed.
-func (b *Broadcaster) Behind() (pods int) {
+// Behind returns the names of the pods that have yet to take a purge that they missed.
+func (b *Broadcaster) Behind() (pods []string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for _, box := range b.outboxes {
+	for pod, box := range b.outboxes {
 		if box.failure != nil {
-			pods++
+			pods = append(pods, pod.Name)
 		}
 	}
 	return pods
@@ -148,7 +152,7 @@ func (o *outbox) owe(targets Targets) {
 // deliver makes one attempt to empty a pod's outbox, and reports whether that still exists.
 func (b *Broadcaster) deliver(endpoint backends.Endpoint) bool {
 	pods := b.pods()
-	i := slices.IndexFunc(pods, func(pod backends.Backend) bool { return pod.Endpoint == endpoint })
+	i := indexOf(pods, endpoint)
 	b.mu.Lock()
 	box := b.outboxes[endpoint]
 	queued, backlog := box.queue, box.backlog
@@ -157,6 +161,9 @@ func (b *Broadcaster) deliver(endpoint backends.Endpoint) bool {
 		delete(b.outboxes, endpoint)
 		b.mu.Unlock()
 		queued.finish(Receipt{}, b.ctx.Err()) // a pod that is gone serves nothing
+		if i < 0 && backlog != nil {
+			b.bequeath(backlog, endpoint)
+		}
 		return false
 	}
 	b.mu.Unlock()
@@ -172,6 +179,7 @@ func (b *Broadcaster) deliver(endpoint backends.Endpoint) bool {
 		}
 		box.failure = nil
 		b.mu.Unlock()
+		b.passOn(backlog, receipt)
 		queued.finish(receipt, err)
 		return true
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/zonewise/zonewise/internal/outcome"
 	"github.com/zonewise/zonewise/internal/varnish/admin"
+	"github.com/zonewise/zonewise/internal/varnish/backends"
 )
 
 const (
@@ -33,12 +34,16 @@ type Message struct {
 	// Missed names pods that the sender could not reach. If it is set, the purge is not for the
 	// receiver, which only keeps it for them.
 	Missed []string
+	// Lender, if set, is gone without having taken the purge, which is only for its borrowers.
+	Lender backends.Endpoint
 }
 
 // Receipt is an agent's answer to a Message.
 type Receipt struct {
 	// Tiered is true if the pod may have fetched from another that was not purged yet.
 	Tiered bool
+	// Borrowers may have copied from the pod what it has now purged.
+	Borrowers []backends.Endpoint
 	// Error says why the pod was not purged. Refused is true if sending it again cannot help.
 	Error   string
 	Refused bool
@@ -98,7 +103,7 @@ func exchange(ctx context.Context, conn io.ReadWriteCloser, message Message, sec
 }
 
 // MessageHandler serves MessagePath.
-func MessageHandler(secret func() ([]byte, error), local *Local, others *Broadcaster) http.HandlerFunc {
+func MessageHandler(secret func() ([]byte, error), local *Local, others *Broadcaster, copies Copies) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		message, status := readMessage(w, r, secret)
 		// The header goes first, so that the sender can tell a long compile from a dead pod.
@@ -110,7 +115,7 @@ func MessageHandler(secret func() ([]byte, error), local *Local, others *Broadca
 		if len(message.Missed) > 0 {
 			others.keep(message.Targets, message.Missed)
 		} else if len(message.Targets) > 0 {
-			receipt, err = local.Purge(r.Context(), message.Targets)
+			receipt, err = take(r.Context(), message, local, copies)
 		}
 		if err != nil {
 			receipt.Error, receipt.Refused = outcome.Truncate(err.Error()), admin.Refused(err)

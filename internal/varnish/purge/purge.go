@@ -45,11 +45,15 @@ func onEach(pods []backends.Backend, purge func(backends.Backend) (Receipt, erro
 	if len(pods) == 0 {
 		return nil, errors.New("the cluster has no running Varnish pod")
 	}
-	results, receipts := make([]Result, len(pods)), make([]Receipt, len(pods))
-	round := func(wanted func(i int) bool) {
+	pods = slices.Clone(pods)
+	results, due := make([]Result, len(pods)), make([]bool, len(pods))
+	// A pod may have fetched from another just after its own purge, and before the other's. A copy
+	// may have been copied again, but only ever by a newer pod.
+	for round := 0; round == 0 || round <= len(pods) && slices.Contains(due, true); round++ {
 		var group sync.WaitGroup
+		receipts := make([]Receipt, len(pods))
 		for i, pod := range pods {
-			if !wanted(i) {
+			if round > 0 && !due[i] {
 				continue
 			}
 			group.Go(func() {
@@ -62,10 +66,20 @@ func onEach(pods []backends.Backend, purge func(backends.Backend) (Receipt, erro
 			})
 		}
 		group.Wait()
+
+		for i, receipt := range receipts {
+			due[i] = round == 0 && results[i].Purged && receipt.Tiered
+		}
+		for _, receipt := range receipts {
+			for _, borrower := range receipt.Borrowers {
+				if i := indexOf(pods, borrower); i >= 0 {
+					due[i] = due[i] || results[i].Purged
+				} else {
+					pods, results, due = append(pods, backends.Backend{Endpoint: borrower}), append(results, Result{}), append(due, true)
+				}
+			}
+		}
 	}
-	round(func(int) bool { return true })
-	// A pod may have fetched from another just after its own purge, and before the other's.
-	round(func(i int) bool { return results[i].Purged && receipts[i].Tiered })
 
 	slices.SortFunc(results, func(a, b Result) int { return cmp.Compare(a.Pod, b.Pod) })
 	if missed := missedPods(results); len(missed) > 0 {
@@ -81,4 +95,8 @@ func missedPods(results []Result) (names []string) {
 		}
 	}
 	return names
+}
+
+func indexOf(pods []backends.Backend, endpoint backends.Endpoint) int {
+	return slices.IndexFunc(pods, func(pod backends.Backend) bool { return pod.Endpoint == endpoint })
 }

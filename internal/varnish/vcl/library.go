@@ -44,12 +44,14 @@ func InLibrary(name string) bool { return strings.HasPrefix(name, libraryDir+"/"
 
 // IncludesLibrary reports whether the entrypoint reaches the library. It reads templates as they
 // are written, so it needs no pods.
-func (s Source) IncludesLibrary() bool {
+func (s Source) IncludesLibrary() bool { return slices.Contains(s.outline().libraries, Library) }
+
+func (s Source) outline() outline {
 	files := map[string]*file{}
 	for key := range s.Files {
 		files[strings.TrimSuffix(key, templateSuffix)] = &file{key: key, text: s.text(key)}
 	}
-	return slices.Contains(scan(files, s.Entrypoint).libraries, Library)
+	return scan(files, s.Entrypoint)
 }
 
 // IncludesLibrary reports whether the library is among the files.

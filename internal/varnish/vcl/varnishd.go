@@ -17,6 +17,8 @@ type Varnishd struct {
 	FirstByteTimeout time.Duration
 	// HasVTC is true if a VCL can import vmod vtc.
 	HasVTC bool
+	// FewRestarts is true if max_restarts is below its default, and ShortLogRecords if vsl_reclen is at its own.
+	FewRestarts, ShortLogRecords bool
 }
 
 var release = regexp.MustCompile(`(\d{1,3})\.(\d{1,3})\.\d`)

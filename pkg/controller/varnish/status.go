@@ -53,6 +53,7 @@ func statusOf(s *snapshot, p *plan, r *result) v1alpha1.VarnishClusterStatus {
 		ZoneBalancing:       weights.Mode(vc.Spec.Backend.ZoneBalancing),
 		VarnishArgs:         formatArgs(p.statefulSet.Spec.Template.Spec.Containers[0].Args),
 		VarnishPodsSelector: labels.Set(s.podLabels).String(),
+		WarmStarts:          warmStarts(s.pods),
 		Conditions:          vc.Status.DeepCopy().Conditions,
 	}
 	if status.Replicas = int32(len(s.pods)); s.statefulSet != nil {

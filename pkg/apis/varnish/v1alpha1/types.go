@@ -63,12 +63,16 @@ type VarnishClusterSpec struct {
 	// Caching adjusts what is cached. It needs a VCL that includes the library, and restarts nothing.
 	// +optional
 	Caching Caching `json:"caching,omitzero"`
+	// WarmStart lets a new or restarted pod take over what its peers have cached. It needs a VCL
+	// that includes the library, and restarts nothing.
+	// +optional
+	WarmStart WarmStart `json:"warmStart,omitzero"`
 	// Service configures the Services in front of Varnish and of the backends.
 	Service Service `json:"service"`
 	// Varnish configures the pod's containers.
 	// +optional
 	Varnish Varnish `json:"varnish,omitzero"`
-	// UpdateStrategy says when pods restart after a change. A restart empties a pod's cache.
+	// UpdateStrategy says when pods restart after a change.
 	// +optional
 	UpdateStrategy UpdateStrategy `json:"updateStrategy,omitzero"`
 	// PodDisruptionBudget, if set, creates a budget for the Varnish pods. Its selector is ignored.

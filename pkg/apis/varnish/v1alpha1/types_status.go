@@ -44,6 +44,10 @@ type VarnishClusterStatus struct {
 	// VCL says which VCL the pods serve.
 	// +optional
 	VCL VCLStatus `json:"vcl,omitzero"`
+	// WarmStarts lists the pods whose warm start is not Done.
+	// +listType=map
+	// +listMapKey=pod
+	WarmStarts []WarmStartStatus `json:"warmStarts,omitempty"`
 	// Conditions are Ready, Reconciled, VCLCurrent, BackendsFound, PodsUpdated, PodsIsolated and Monitored.
 	// +listType=map
 	// +listMapKey=type

@@ -1,0 +1,104 @@
+package vcl
+
+import (
+	_ "embed"
+	"fmt"
+	"net/http"
+	"net/textproto"
+	"path/filepath"
+	"slices"
+	"strings"
+	"text/template"
+
+	"github.com/zonewise/zonewise/internal/varnish/backends"
+)
+
+// What warm.vcl and the agent agree on.
+const (
+	// WarmHeader holds a token, and in a request of the agent's a role before that.
+	WarmHeader = "Zonewise-Warm"
+	// BorrowersDir has a file for the token of each pod that may copy from this one.
+	BorrowersDir = "borrowers"
+	// AskedDir has a directory for the IP of each lender, with a file for each Unix second in which a miss may go to it.
+	AskedDir = "asked"
+
+	// The answers to the agent's request for a copy. Any other says that the peer gave none.
+	StatusCopied  = http.StatusCreated
+	StatusPresent = http.StatusOK
+	StatusFull    = http.StatusInsufficientStorage
+)
+
+const warmFile, lendersFile = ".zonewise+warm", ".zonewise+lenders"
+
+var (
+	//go:embed warm.vcl
+	warmText     string
+	warmTemplate = template.Must(template.New(warmFile).Funcs(template.FuncMap{"millis": millis}).Parse(warmText))
+)
+
+// WarmStart is what AddWarmStart needs to know.
+type WarmStart struct {
+	// Dir holds BorrowersDir and AskedDir.
+	Dir, Token string
+	// Lenders are the peers to copy from, at most ten.
+	Lenders []backends.Endpoint
+}
+
+// KeyHeaders says which request headers name an object, besides those in its Vary.
+type KeyHeaders struct {
+	// Hashed are read by vcl_hash. Private identify a user, and never go to another pod.
+	Hashed, Private []string
+}
+
+// warmData is what warm.vcl sees.
+type warmData struct {
+	WarmStart
+	KeyHeaders
+	Borrowers, Asked string
+	// Asks is false if a miss must not try a peer first, since that costs the request a restart.
+	Asks                  bool
+	Storages              []string
+	Copied, Present, Full int
+}
+
+// AddWarmStart puts warm.vcl between the stamps and the library. It needs both.
+func (r *Rendered) AddWarmStart(w WarmStart) (KeyHeaders, error) {
+	habits := scanHabits(r.included)
+	headers := KeyHeaders{Hashed: habits.hashed}
+	for _, name := range slices.Concat([]string{"Cookie", "Authorization", "Proxy-Authorization"}, identityHeaders, r.data.caching.IdentityHeaders) {
+		headers.Private = append(headers.Private, textproto.CanonicalMIMEHeaderKey(name))
+	}
+	entrypoint := r.version.file
+	if entrypoint == nil {
+		return headers, nil // varnishd refuses such a VCL
+	}
+	var text strings.Builder
+	if err := warmTemplate.Execute(&text, warmData{
+		WarmStart: w, KeyHeaders: headers, Borrowers: filepath.Join(w.Dir, BorrowersDir), Asked: filepath.Join(w.Dir, AskedDir),
+		Asks: !habits.mindsRestarts && !r.data.varnishd.FewRestarts, Storages: r.data.varnishd.Storages,
+		Copied: StatusCopied, Present: StatusPresent, Full: StatusFull,
+	}); err != nil {
+		return headers, err
+	}
+	include := func(name, text string, at int) {
+		r.files[name] = &file{key: name, text: text}
+		entrypoint.edits = append(entrypoint.edits, edit{entrypoint, at, 0, ` include "` + name + `";`})
+	}
+	include(warmFile, text.String(), r.version.end)
+
+	// The first backend is VCL's default, so these follow the library's.
+	text.Reset()
+	for i, peer := range w.Lenders {
+		fmt.Fprintf(&text, `backend zonewise_peer_%d { .host = "%s"; .port = "%d"; .max_connections = 64;
+  .connect_timeout = 2s; .first_byte_timeout = 2s; .between_bytes_timeout = 2s; }
+`, i, peer.IP, peer.Port)
+	}
+	include(lendersFile, text.String(), r.version.end+len(includeFirst))
+	return headers, nil
+}
+
+// Invalidates reports whether the VCL purges, bans or replaces objects by itself, on one pod alone.
+func (r *Rendered) Invalidates() bool { return scanHabits(r.included).invalidates }
+
+// Invalidates is like Rendered.Invalidates, and reads templates as they are written.
+func (s Source) Invalidates() bool { return scanHabits(s.outline().included).invalidates }
