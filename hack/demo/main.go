@@ -63,7 +63,7 @@ func run(ctx context.Context) error {
 	if _, err := c.Kubectl(ctx, "", "apply", "-f", "manifests/examples"); err != nil {
 		return err
 	}
-	for _, show := range []func(context.Context, *framework.Cluster) error{showVarnish, showCouchbase, showCaps} {
+	for _, show := range []func(context.Context, *framework.Cluster) error{showVarnish, showWarmRollout, showCouchbase, showCaps} {
 		if err := show(ctx, c); err != nil {
 			return fmt.Errorf("%w\nThe operator's log:\n%s", err, operator.Output())
 		}

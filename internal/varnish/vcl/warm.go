@@ -22,10 +22,9 @@ const (
 	// AskedDir has a directory for the IP of each lender, with a file for each Unix second in which a miss may go to it.
 	AskedDir = "asked"
 
-	// The answers to the agent's request for a copy. Any other says that the peer gave none.
-	StatusCopied  = http.StatusCreated
-	StatusPresent = http.StatusOK
-	StatusFull    = http.StatusInsufficientStorage
+	// The answers to the agent's request for a copy. Any other says that none was made.
+	StatusCopied = http.StatusCreated
+	StatusFull   = http.StatusInsufficientStorage
 )
 
 const warmFile, lendersFile = ".zonewise+warm", ".zonewise+lenders"
@@ -56,9 +55,9 @@ type warmData struct {
 	KeyHeaders
 	Borrowers, Asked string
 	// Asks is false if a miss must not try a peer first, since that costs the request a restart.
-	Asks                  bool
-	Storages              []string
-	Copied, Present, Full int
+	Asks         bool
+	Storages     []string
+	Copied, Full int
 }
 
 // AddWarmStart puts warm.vcl between the stamps and the library. It needs both.
@@ -76,7 +75,7 @@ func (r *Rendered) AddWarmStart(w WarmStart) (KeyHeaders, error) {
 	if err := warmTemplate.Execute(&text, warmData{
 		WarmStart: w, KeyHeaders: headers, Borrowers: filepath.Join(w.Dir, BorrowersDir), Asked: filepath.Join(w.Dir, AskedDir),
 		Asks: !habits.mindsRestarts && !r.data.varnishd.FewRestarts, Storages: r.data.varnishd.Storages,
-		Copied: StatusCopied, Present: StatusPresent, Full: StatusFull,
+		Copied: StatusCopied, Full: StatusFull,
 	}); err != nil {
 		return headers, err
 	}

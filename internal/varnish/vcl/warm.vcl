@@ -15,7 +15,6 @@ import std;
 {{- $token := .Token }}
 {{- $ask := printf `~ "^ask \d %s$"` $token }}
 {{- $copy := printf `~ "^copy \d %s$"` $token }}
-{{- $fromPeer := printf `~ "^(ask|copy) \d %s$"` $token }}
 {{- $noClient := printf `~ "^(lend|copy \d) %s$"` $token }}
 {{- $lend := printf `== "lend %s"` $token }}
 
@@ -40,7 +39,7 @@ sub vcl_recv {
 sub vcl_hit {
   if (req.http.Zonewise-Warm) {
     if (req.http.Zonewise-Warm {{ $copy }}) {
-      return (synth({{ .Present }}));
+      return (synth(200));
     }
     # The hashes differ if vcl_hash reads the client's address, or is not the peer's.
     if (req.http.Zonewise-Warm {{ $lend }}) {

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/zonewise/zonewise/internal/varnish/vcl"
@@ -24,11 +25,12 @@ const parallelCopies = 8
 type copier struct {
 	start *start
 	stop  context.CancelCauseFunc
+	// taken counts the copies, with those under way.
+	taken atomic.Int32
 
 	mu sync.Mutex
-	// have holds the fingerprints of the keys that need no copy, and taken counts the copies with those under way.
-	have  map[uint64]struct{}
-	taken int
+	// have holds the fingerprints of the keys that were copied.
+	have map[uint64]struct{}
 }
 
 // copyAll goes through one lender's journal.
@@ -69,9 +71,10 @@ func (c *copier) copyAll(ctx context.Context, l *loan) error {
 		if have {
 			return true
 		}
-		if enough = int(c.start.copied.Load()) >= c.start.limits.objects; enough || l.limiter.Wait(ctx) != nil {
+		if enough = int(c.taken.Load()) >= c.start.limits.objects; enough || l.limiter.Wait(ctx) != nil {
 			return false
 		}
+		c.taken.Add(1)
 		keys <- k
 		return true
 	})
@@ -83,26 +86,19 @@ func (c *copier) copyAll(ctx context.Context, l *loan) error {
 }
 
 func (c *copier) copy(ctx context.Context, varnishd *session, l *loan, k key) {
-	c.mu.Lock()
-	c.taken++
-	allowed := c.taken <= c.start.limits.objects
-	c.mu.Unlock()
-	status := 0
-	if allowed {
-		// A failure only leaves this object to another lender.
-		status, _ = varnishd.get(ctx, k.request, fmt.Sprintf("%s: copy %d %s\r\n%s: %d", vcl.WarmHeader, l.index, c.start.state.Token, usedHeader, k.used))
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	switch status {
-	case vcl.StatusCopied:
-		c.start.copied.Add(1)
-		c.have[k.fingerprint()] = struct{}{}
-		return
-	case vcl.StatusFull:
+	// A failure only leaves this object to another lender.
+	status, _ := varnishd.get(ctx, k.request, fmt.Sprintf("%s: copy %d %s\r\n%s: %d", vcl.WarmHeader, l.index, c.start.state.Token, usedHeader, k.used))
+	if status == vcl.StatusFull {
 		c.stop(errFull)
 	}
-	c.taken--
+	if status != vcl.StatusCopied {
+		c.taken.Add(-1)
+		return
+	}
+	c.start.copied.Add(1)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.have[k.fingerprint()] = struct{}{}
 }
 
 // session sends requests to a varnishd over one connection. It writes them itself, since net/http

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -45,6 +46,8 @@ type loan struct {
 	index   int
 	client  *http.Client
 	limiter *rate.Limiter
+	// granted is closed by the first lease.
+	granted chan struct{}
 	// ctx ends with the loan, and says why.
 	ctx context.Context
 	end context.CancelCauseFunc
@@ -52,17 +55,17 @@ type loan struct {
 
 func newLoan(s *start, index int) *loan {
 	l := &loan{
-		Endpoint: s.lenders[index], start: s, index: index, limiter: rate.NewLimiter(1, 100),
+		Endpoint: s.lenders[index], start: s, index: index, limiter: rate.NewLimiter(1, 100), granted: make(chan struct{}),
 		client: &http.Client{Transport: &http.Transport{DisableKeepAlives: true, DisableCompression: true, ResponseHeaderTimeout: 3 * patience}},
 	}
 	l.ctx, l.end = context.WithCancelCause(s.ctx)
 	return l
 }
 
-// hold renews the lease until the loan ends. It calls greeted once it has the lease, or has given up.
-func (l *loan) hold(greeted func()) {
+// hold renews the lease until the loan ends.
+func (l *loan) hold() {
 	dir := filepath.Join(l.start.cache.Dir, vcl.AskedDir, l.IP)
-	defer greeted()
+	granted := sync.OnceFunc(func() { close(l.granted) })
 	defer os.RemoveAll(dir)
 	for deadline := time.Now().Add(patience); l.ctx.Err() == nil; {
 		pause := retryInterval
@@ -77,7 +80,7 @@ func (l *loan) hold(greeted func()) {
 			if err != nil {
 				l.end(err)
 			}
-			greeted()
+			granted()
 		}
 		select {
 		case <-l.ctx.Done():

@@ -54,15 +54,12 @@ func newStart(c *Cache, lenders []backends.Endpoint, l limits) *start {
 }
 
 func (s *start) run() {
-	var renewing, greeted sync.WaitGroup
+	var renewing sync.WaitGroup
 	loans := make([]*loan, len(s.lenders))
 	for i := range loans {
 		loans[i] = newLoan(s, i)
-		greeted.Add(1)
-		renewing.Go(func() { loans[i].hold(sync.OnceFunc(greeted.Done)) })
+		renewing.Go(loans[i].hold)
 	}
-	// One lender may know that another has missed a purge.
-	greeted.Wait()
 	s.copyFrom(loans)
 	progress := s.progress()
 	klog.FromContext(s.ctx).V(2).Info("Copied the cache of peers", "objects", progress.Copied, "took", time.Since(s.state.Born), "problem", progress.Message)
@@ -89,6 +86,14 @@ func (s *start) copyFrom(loans []*loan) {
 		}
 	})
 
+	// One lender may know that another has missed a purge.
+	for _, l := range loans {
+		select {
+		case <-l.granted:
+		case <-l.ctx.Done():
+		case <-ctx.Done():
+		}
+	}
 	c := &copier{start: s, stop: stop, have: map[uint64]struct{}{}}
 	for _, l := range loans {
 		if s.limits.objects == 0 {
