@@ -32,8 +32,8 @@ const (
 	tokenLength     = 26
 	maxLeaseMessage = 1 << 20
 
-	// LeaseDuration is longer than a purge can take to reach all pods.
-	LeaseDuration = time.Minute
+	// leaseDuration is longer than a purge can take to reach all pods.
+	leaseDuration = time.Minute
 	// lendRate is how many objects a second a lender gives to all its borrowers together.
 	lendRate = 10_000
 )
@@ -120,10 +120,10 @@ func (c *Cache) lend(borrower backends.Endpoint, request leaseRequest) (rate, st
 		}
 	}
 	c.leases[borrower] = lease{request, time.Now()}
-	time.AfterFunc(LeaseDuration, func() {
+	time.AfterFunc(leaseDuration, func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if l, found := c.leases[borrower]; found && time.Since(l.renewed) >= LeaseDuration {
+		if l, found := c.leases[borrower]; found && time.Since(l.renewed) >= leaseDuration {
 			c.revoke(borrower)
 		}
 	})

@@ -49,7 +49,7 @@ type client struct {
 
 func (c *client) start(w http.ResponseWriter, r *http.Request) {
 	url := r.URL.Query().Get("url")
-	options := load.Options{URL: func() string { return url }}
+	options := load.Options{URL: eachPage(url)}
 	if err := json.NewDecoder(r.Body).Decode(&options); err != nil {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
