@@ -1,18 +1,15 @@
 package warm
 
 import (
-	"bufio"
 	"context"
-	"fmt"
 	"math"
 	"net/textproto"
-	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
+	"github.com/zonewise/zonewise/internal/varnish/admin"
 	"github.com/zonewise/zonewise/internal/varnish/vcl"
 )
 
@@ -42,50 +39,10 @@ type fetch struct {
 	cacheable, completed bool
 }
 
-// readLog runs varnishlog, which alone knows the shared memory of its own Varnish version, and
-// calls visit with the transaction, tag and text of each record.
-func readLog(ctx context.Context, workdir string, args []string, visit func(id uint32, tag, text string) error) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	if workdir != "" {
-		args = append(args, "-n", workdir)
-	}
-	varnishlog := exec.CommandContext(ctx, "varnishlog", args...)
-	// A quiet varnishlog would never notice that the agent was killed.
-	varnishlog.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	out, err := varnishlog.StdoutPipe()
-	if err == nil {
-		err = varnishlog.Start()
-	}
-	if err != nil {
-		return err
-	}
-	lines := bufio.NewScanner(out)
-	for lines.Buffer(nil, 2*maxKey); err == nil && lines.Scan(); {
-		// A record reads "--  32770 BereqHeader  b Host: shop". A raw one has no dashes.
-		number, rest, _ := strings.Cut(strings.TrimLeft(lines.Text(), "- "), " ")
-		tag, rest, _ := strings.Cut(rest, " ")
-		_, text, _ := strings.Cut(strings.TrimLeft(rest, " "), " ")
-		if id, notRecord := strconv.ParseUint(number, 10, 64); notRecord == nil {
-			err = visit(uint32(id), tag, text)
-		}
-	}
-	if err == nil {
-		err = lines.Err()
-	}
-	if err != nil {
-		cancel()
-	}
-	if waitErr := varnishlog.Wait(); err == nil && waitErr != nil {
-		return fmt.Errorf("varnishlog: %w", waitErr)
-	}
-	return err
-}
-
 // readFetches calls visit with each fetch that has stamps, and so was no pass.
 func readFetches(ctx context.Context, workdir string, part logPart, visit func(*fetch) error) error {
 	f := &fetch{}
-	return readLog(ctx, workdir, []string{
+	return admin.ReadLog(ctx, workdir, []string{
 		string(part), "-b", "-v", "-C", "-q", "BerespHeader:" + vcl.URLHeader,
 		"-i", "Begin,BereqHeader,VCL_call,TTL,Length,End", "-I", "BerespHeader,BerespUnset:^(Vary|" + vcl.URLHeader + "|" + vcl.TimesHeader + "):",
 	}, func(id uint32, tag, text string) error {
@@ -170,7 +127,7 @@ func countHits(ctx context.Context, workdir string) (map[uint32]uint16, error) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	hits := map[uint32]uint16{}
-	err := readLog(ctx, workdir, []string{string(pastLog), "-g", "raw", "-i", "Hit"}, func(_ uint32, _, text string) error {
+	err := admin.ReadLog(ctx, workdir, []string{string(pastLog), "-g", "raw", "-i", "Hit"}, func(_ uint32, _, text string) error {
 		number, _, _ := strings.Cut(text, " ")
 		if object, err := strconv.ParseUint(number, 10, 64); err == nil && hits[uint32(object)] < math.MaxUint16 {
 			hits[uint32(object)]++
