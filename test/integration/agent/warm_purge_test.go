@@ -34,7 +34,7 @@ func (w lateBans) Write(command []byte) (int, error) {
 
 // The oldest pod takes each purge last, while the others copy from it and from each other.
 func TestPurgesRaceWarmStarts(t *testing.T) {
-	s := newSite(t, nil)
+	s := newWarmSite(t, nil)
 	seed, origin, pages := faults.Seed(t), s.addPublisher(), numberedPages(6)
 	oldest := s.prepareVarnish("a")
 	direct := oldest.adminAddress

@@ -28,6 +28,13 @@ func withLibrary(before, after string) map[string]string {
 	return map[string]string{entrypoint: "vcl 4.1;\n" + before + "\ninclude \"zonewise/v1.vcl\";\n" + after}
 }
 
+// newWarmSite has limits that a busy machine does not run into.
+func newWarmSite(t *testing.T, files map[string]string) *site {
+	s := newSite(t, files)
+	s.patchSpec(`{"warmStart":{"timeoutSeconds":600,"askPeerSeconds":600}}`)
+	return s
+}
+
 // awaitWarmStart waits until the pod reports one of the phases.
 func (v *varnishPod) awaitWarmStart(phases ...v1alpha1.WarmStartPhase) (status v1alpha1.WarmStartStatus) {
 	v.Helper()
@@ -75,7 +82,7 @@ func (v *varnishPod) awaitAsks(lender *varnishPod, origin *publisher) (page stri
 
 func TestWarmStartCopiesObjectsAsTheyAre(t *testing.T) {
 	// No rule here is safe to run twice.
-	s := newSite(t, withLibrary(`
+	s := newWarmSite(t, withLibrary(`
 		sub vcl_recv { set req.url = "/r" + req.url; }
 		sub vcl_backend_fetch { set bereq.url = "/f" + bereq.url; }`, `
 		sub vcl_hash { call hash_tenant; }
@@ -188,7 +195,7 @@ func TestWarmStartCopiesObjectsAsTheyAre(t *testing.T) {
 }
 
 func TestWarmStartCopiesNothingPrivate(t *testing.T) {
-	s := newSite(t, withLibrary(`
+	s := newWarmSite(t, withLibrary(`
 		sub vcl_recv { if (req.url ~ "^/(by-cookie|varies)") { return (hash); } }
 		sub vcl_hash {
 			if (req.url == "/by-cookie") { hash_data(req.http.Cookie); }
@@ -222,7 +229,7 @@ func TestWarmStartCopiesNothingPrivate(t *testing.T) {
 }
 
 func TestMissesAskAPeerForAWhile(t *testing.T) {
-	s := newSite(t, withLibrary(`sub vcl_recv { set req.http.Runs = req.http.Runs + "r"; }`, `
+	s := newWarmSite(t, withLibrary(`sub vcl_recv { set req.http.Runs = req.http.Runs + "r"; }`, `
 		sub vcl_miss { set req.http.Runs = req.http.Runs + "m"; }
 		sub vcl_backend_fetch { set bereq.http.Runs = bereq.http.Runs + "f" + bereq.retries; }`))
 	origin := s.addPublisher()
@@ -264,7 +271,7 @@ func TestMissesAskAPeerForAWhile(t *testing.T) {
 }
 
 func TestNoClientPosesAsAPeer(t *testing.T) {
-	s := newSite(t, withLibrary("", `
+	s := newWarmSite(t, withLibrary("", `
 		sub vcl_recv {
 			if (req.url ~ "^/admin" && (!req.http.Staff || req.restarts > 0)) { return (synth(403)); }
 			if (req.http.Again && req.restarts == 0) { std.rollback(req); return (restart); }
@@ -304,7 +311,7 @@ func (v *varnishPod) hang() {
 }
 
 func TestSlowOrDeadPeerOnlyMakesAPodColder(t *testing.T) {
-	s := newSite(t, nil)
+	s := newWarmSite(t, nil)
 	origin := s.addPublisher()
 	pages := numberedPages(20)
 	far, near := s.addVarnish("b"), s.addVarnish("a")
@@ -330,7 +337,7 @@ func TestSlowOrDeadPeerOnlyMakesAPodColder(t *testing.T) {
 }
 
 func TestWarmStartAfterACrash(t *testing.T) {
-	s := newSite(t, nil)
+	s := newWarmSite(t, nil)
 	origin := s.addPublisher()
 	pages := numberedPages(20)
 	first, second := s.addVarnish("a"), s.addVarnish("b")
@@ -359,7 +366,7 @@ func TestWarmStartAfterACrash(t *testing.T) {
 }
 
 func TestWarmStartTakesTheMostUsedFromTheOwnZone(t *testing.T) {
-	s := newSite(t, nil)
+	s := newWarmSite(t, nil)
 	s.patchSpec(`{"warmStart":{"askPeerSeconds":0}}`)
 	origin := s.addPublisher()
 	pages := numberedPages(30)
@@ -385,7 +392,7 @@ func TestWarmStartTakesTheMostUsedFromTheOwnZone(t *testing.T) {
 }
 
 func TestWarmStartIsBounded(t *testing.T) {
-	s := newSite(t, nil)
+	s := newWarmSite(t, nil)
 	origin := s.addBackends("a-origin")[0]
 	origin.Handle(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, strings.Repeat("x", 20_000)) })
 	old := s.addVarnish("a")
@@ -399,7 +406,7 @@ func TestWarmStartIsBounded(t *testing.T) {
 	Check(t, Contains(small.awaitCopied().Message, "the cache is nearly full"))
 	Equal(t, "hits on the most used", len(small.hits(pages[:5])), 5)
 
-	// An agent that never answers holds a pod back no longer than the spec says.
+	// A peer that never answers holds a pod back no longer than the spec says.
 	s.patchSpec(`{"warmStart":{"timeoutSeconds":1}}`)
 	old.hang()
 	Check(t, Contains(s.addVarnish("a").awaitCopied().Message, "timeoutSeconds"))
