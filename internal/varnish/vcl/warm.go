@@ -3,7 +3,6 @@ package vcl
 import (
 	_ "embed"
 	"fmt"
-	"net/http"
 	"net/textproto"
 	"path/filepath"
 	"slices"
@@ -23,8 +22,8 @@ const (
 	AskedDir = "asked"
 
 	// The answers to the agent's request for a copy. Any other says that none was made.
-	StatusCopied = http.StatusCreated
-	StatusFull   = http.StatusInsufficientStorage
+	StatusCopied = 201
+	StatusFull   = 507
 )
 
 const warmFile, lendersFile = ".zonewise+warm", ".zonewise+lenders"

@@ -117,7 +117,11 @@ func (f *fetch) key(headers vcl.KeyHeaders) (key, bool) {
 		}
 	}
 	// Clients send their headers in any order, but the lines of one name keep theirs.
-	slices.SortStableFunc(lines, func(a, b string) int { return strings.Compare(a[:strings.Index(a, ":")], b[:strings.Index(b, ":")]) })
+	slices.SortStableFunc(lines, func(a, b string) int {
+		first, _ := splitHeader(a)
+		second, _ := splitHeader(b)
+		return strings.Compare(first, second)
+	})
 	k.request = strings.Join(append([]string{f.url, "Host: " + times[5]}, lines...), "\r")
 	return k, len(k.request) < maxKey
 }

@@ -93,7 +93,7 @@ func TestWarmStartCopiesObjectsAsTheyAre(t *testing.T) {
 		}
 		sub vcl_deliver {
 			set resp.http.Delivered = resp.http.Delivered + "+";
-			set resp.http.Lifetime = "" + (now + obj.ttl - std.time("0", now)) + " " + obj.grace + " " + obj.keep;
+			set resp.http.Lifetime = "" + std.real(time = req.time + obj.ttl) + " " + obj.grace + " " + obj.keep;
 		}`))
 	origin := s.addBackends("a-origin")[0]
 	origin.Handle(func(w http.ResponseWriter, r *http.Request) {
@@ -168,7 +168,7 @@ func TestWarmStartCopiesObjectsAsTheyAre(t *testing.T) {
 			return Must(strconv.ParseFloat(first, 64))(t)
 		}
 		// A copy loses the time that it was on its way.
-		if gained := number(got, "Lifetime") - number(want, "Lifetime"); gained > 0.01 || gained < -10 {
+		if gained := number(got, "Lifetime") - number(want, "Lifetime"); gained > 0.01 || gained < -5 {
 			t.Errorf("the copy of %.40q expires %g seconds after the original", request, gained)
 		}
 		if age, was := number(got, "Age"), number(want, "Age"); age <= was {
