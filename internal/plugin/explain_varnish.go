@@ -30,8 +30,10 @@ type varnishReport struct {
 	WithoutLibrary bool     `json:"withoutLibrary,omitempty"`
 	IgnoredFields  []string `json:"ignoredFields,omitempty"`
 	// StartsCold is true if warm starts are off because the VCL purges by itself.
-	StartsCold bool `json:"startsCold,omitempty"`
+	StartsCold bool      `json:"startsCold,omitempty"`
+	Clients    clientHop `json:"clients"`
 	traffic
+	Bytes   *measuredBytes     `json:"bytesInLastMinute,omitempty"`
 	Pods    []varnishPod       `json:"pods"`
 	Idle    []backends.Skipped `json:"idleBackends,omitempty"`
 	Without *lostTraffic       `json:"withoutZone,omitempty"`
@@ -70,7 +72,7 @@ type varnishPod struct {
 }
 
 func (v varnishState) topology() weights.Topology {
-	return weights.Topology{Varnishes: backends.CountByZone(v.peers), Backends: backends.CountByZone(v.selection.Backends)}
+	return backends.Topology(v.peers, v.selection.Backends)
 }
 
 func (v varnishState) predict(topology weights.Topology) traffic {
@@ -116,6 +118,12 @@ func (s *session) explainVarnish(ctx context.Context, name string, nodes nodeSet
 			version = configMap.ResourceVersion
 		case !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err): // the conditions tell of the first
 			return nil, err
+		}
+		if r.Clients, err = s.readClientHop(ctx, vc, nodes.zones()); err != nil {
+			return nil, err
+		}
+		if name != "" { // it takes a connection to each pod
+			r.Bytes = s.measure(ctx, vc, r.Clients)
 		}
 		r.Pods, r.ejections = vc.describePods(version, nodes), vc.ejections()
 		for _, backend := range vc.selection.Backends {
@@ -182,12 +190,18 @@ func (r *varnishReport) print(p *page) {
 		p.line("The VCL purges or bans by itself, which a copy from a peer could undo. See spec.warmStart.enabled.")
 	}
 
-	p.heading("Traffic to backends")
+	if weights.Total(r.Varnishes) > 0 {
+		r.Clients.print(p)
+	}
+	p.heading("Traffic to backends, predicted")
 	if r.IgnoresWeights {
 		p.line("The VCL never uses .Weight, so it does not follow this table.")
 		p.gap()
 	}
 	r.traffic.print(p, r.Mode)
+	if r.Bytes != nil {
+		r.Bytes.print(p, r.Clients)
+	}
 
 	p.heading("Varnish pods")
 	rows := [][]string{row("POD", "ZONE", "READY", "VCL VERSION", "LOCAL:REMOTE WEIGHT")}
@@ -290,7 +304,12 @@ func (t traffic) print(p *page, inForce v1alpha1.ZoneBalancingType) {
 	p.gap()
 	p.facts(reasons...)
 	p.gap()
+	rates := "not measured, so taken to be the same for each pod"
+	if t.Measured {
+		rates = "measured by the pods"
+	}
 	p.table(
+		row("Fetch rates", rates),
 		row("Cross-zone", percent(t.CrossZone)+" of requests"),
 		row("Hottest backend", fmt.Sprintf("%.2f× an equal share, in %s", t.Hottest, zoneName(t.HottestZone))),
 	)

@@ -14,7 +14,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/zonewise/zonewise/internal/couchbase/membership"
 	"github.com/zonewise/zonewise/internal/outcome"
@@ -59,13 +58,7 @@ func (n nodeSet) labels(name string) map[string]string {
 	return nil
 }
 
-func (n nodeSet) zones() []string {
-	zones := sets.New[string]()
-	for _, node := range n {
-		zones.Insert(topology.Zone(node.Labels))
-	}
-	return sets.List(zones.Delete(""))
-}
+func (n nodeSet) zones() []string { return topology.Zones(slices.Collect(maps.Values(n))) }
 
 // checkZone refuses a mistyped zone, whose loss would look harmless. Groups count as zones too.
 func (n nodeSet) checkZone(zone string, groups ...string) error {

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // Zone returns the zone of a node with the given labels, or "" if it has none.
@@ -17,6 +18,15 @@ func Zone(labels map[string]string) string {
 		return zone
 	}
 	return labels[corev1.LabelFailureDomainBetaZone]
+}
+
+// Zones returns the zones that have a node, sorted.
+func Zones(nodes []*corev1.Node) []string {
+	zones := sets.New[string]()
+	for _, node := range nodes {
+		zones.Insert(Zone(node.Labels))
+	}
+	return sets.List(zones.Delete(""))
 }
 
 // Ready reports whether the node's kubelet is alive and well.

@@ -1172,6 +1172,17 @@ spec:
                     maximum: 65535
                     minimum: 1
                     type: integer
+                  trafficDistribution:
+                    description: |-
+                      TrafficDistribution says which Varnish pods the cache Service prefers for a client: PreferSameZone
+                      (or its older name, PreferClose), PreferSameNode, or None. The default is PreferSameZone while
+                      backend.zoneBalancing.type is balanced, and otherwise None.
+                    enum:
+                    - PreferSameZone
+                    - PreferClose
+                    - PreferSameNode
+                    - None
+                    type: string
                   type:
                     description: Type is the cache Service's type. The default is
                       ClusterIP.

@@ -7,8 +7,10 @@ import (
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 )
 
-// Traffic is where a cluster's backend requests go, if every Varnish pod sends equally many.
+// Traffic is where a cluster's backend requests go.
 type Traffic struct {
+	// Measured is true if it rests on the pods' fetch rates, and false if each is taken to send equally many.
+	Measured bool `json:"ratesMeasured,omitempty"`
 	// Flows has a row for each zone with a Varnish pod, sorted by zone. It is empty if there
 	// are no backends.
 	Flows []Flow `json:"flows"`
@@ -36,12 +38,14 @@ func Predict(balancing v1alpha1.ZoneBalancing, topology Topology) Traffic {
 	if len(backendZones) == 0 {
 		return traffic
 	}
+	sent, measured := topology.shares()
+	traffic.Measured = measured
 	received := map[string]float64{}
 	for _, from := range occupied(topology.Varnishes) {
 		w := For(balancing, topology, from)
 		flow := Flow{From: from, To: w.Shares(topology.Backends), Reason: w.Reason}
 		for _, to := range backendZones {
-			ofAll := flow.To[to] * float64(topology.Varnishes[from]) / float64(Total(topology.Varnishes))
+			ofAll := flow.To[to] * sent[from]
 			received[to] += ofAll
 			if to != from {
 				traffic.CrossZone += ofAll
@@ -55,6 +59,18 @@ func Predict(balancing v1alpha1.ZoneBalancing, topology Topology) Traffic {
 		}
 	}
 	return traffic
+}
+
+// ClientCrossZone returns the share of clients' requests, from 0 to 1, that a Service sends to
+// another zone. Nothing tells where clients are, so it takes them to be spread evenly over zones.
+func ClientCrossZone(trafficDistribution string, zones []string, varnishes map[string]int) float64 {
+	crossing, prefersOwnZone := 0.0, trafficDistribution != v1alpha1.TrafficDistributionNone
+	for _, zone := range zones {
+		if all := Total(varnishes); all > 0 && (!prefersOwnZone || varnishes[zone] == 0) {
+			crossing += float64(all-varnishes[zone]) / float64(all*len(zones))
+		}
+	}
+	return crossing
 }
 
 // Shares returns the part of a Varnish pod's traffic, from 0 to 1, that each zone with backends gets.

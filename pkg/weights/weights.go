@@ -23,11 +23,14 @@ const (
 type Topology struct {
 	Varnishes map[string]int
 	Backends  map[string]int
+	// FetchRates has, for each of a zone's Varnishes that is measured, its backend requests in a second.
+	FetchRates map[string][]float64
 }
 
 // Without returns the topology that is left when a zone is lost.
 func (t Topology) Without(zone string) Topology {
-	left := Topology{Varnishes: maps.Clone(t.Varnishes), Backends: maps.Clone(t.Backends)}
+	left := Topology{Varnishes: maps.Clone(t.Varnishes), Backends: maps.Clone(t.Backends), FetchRates: maps.Clone(t.FetchRates)}
+	delete(left.FetchRates, zone)
 	delete(left.Varnishes, zone)
 	delete(left.Backends, zone)
 	return left
@@ -131,21 +134,22 @@ func byThreshold(thresholds []v1alpha1.Threshold, c backendCounts) Weights {
 	}
 }
 
-// balanced assumes that each Varnish pod gets the same traffic and each backend should. A zone
-// keeps as much as its backends may take, and sends the rest to the zones with room to spare.
+// balanced gives each backend the same load. A zone keeps as much of its traffic as its backends
+// may take, and sends the rest to the zones with room to spare.
 func balanced(topology Topology, own string) Weights {
-	// A pod that is not ready yet, or no longer, still needs weights for what reaches it.
-	ownVarnishes := max(topology.Varnishes[own], 1)
-	varnishes := Total(topology.Varnishes) - topology.Varnishes[own] + ownVarnishes
+	sent, measured := topology.fetches()
+	// A pod that is idle, or not ready, still needs weights for what reaches it.
+	ownSent := max(sent[own], 1)
+	allSent := Total(sent) - sent[own] + ownSent
 	backends := Total(topology.Backends)
 
-	// In units of 1/(varnishes*backends) of all traffic, every amount is a whole number.
-	demand := ownVarnishes * backends
-	kept := min(demand, topology.Backends[own]*varnishes)
+	// In units of 1/(allSent*backends) of all traffic, every amount is a whole number.
+	demand := ownSent * backends
+	kept := min(demand, topology.Backends[own]*allSent)
 	spare := map[string]int{}
 	for zone, n := range topology.Backends {
 		if zone != own && n > 0 {
-			spare[zone] = max(0, n*varnishes-topology.Varnishes[zone]*backends)
+			spare[zone] = max(0, n*allSent-sent[zone]*backends)
 		}
 	}
 
@@ -158,10 +162,14 @@ func balanced(topology Topology, own string) Weights {
 	}
 	top := slices.Max(slices.Collect(maps.Values(perBackend)))
 
+	source := fmt.Sprintf("%d of %d Varnish pods", ownSent, allSent)
+	if measured {
+		source = fmt.Sprintf("%.1f%% of the measured fetches", 100*float64(ownSent)/float64(allSent))
+	}
 	w := Weights{
 		Local: balancedTop, Remote: Min, byZone: map[string]Weight{},
-		Reason: fmt.Sprintf("this zone has %d of %d Varnish pods and %d of %d backends, so it keeps %.3g%% of its traffic",
-			ownVarnishes, varnishes, topology.Backends[own], backends, 100*float64(kept)/float64(demand)),
+		Reason: fmt.Sprintf("this zone has %s and %d of %d backends, so it keeps %.3g%% of its traffic",
+			source, topology.Backends[own], backends, 100*float64(kept)/float64(demand)),
 	}
 	// No backend takes more from this zone than a local one does, so Local is always the top.
 	for zone := range spare {

@@ -97,7 +97,7 @@ func TestPredict(t *testing.T) {
 		{"auto, one Varnish", autoMode, single, 1.0 / 6, 2.5},
 		{"balanced, one Varnish", balancedMode, single, 2.0 / 3, 1},
 		{"balanced, a zone lost", balancedMode, oneEach.Without("c"), 0, 1},
-		{"balanced, no node has a zone", balancedMode, Topology{zones{"": 2}, zones{"": 3}}, 0, 1},
+		{"balanced, no node has a zone", balancedMode, Topology{Varnishes: zones{"": 2}, Backends: zones{"": 3}}, 0, 1},
 		{"no backends", balancedMode, single.Without("a").Without("b").Without("c"), 0, 0},
 	} {
 		if got := Predict(test.balancing, test.topology); !near(got.CrossZone, test.crossZone) || !near(got.Hottest, test.hottest) {

@@ -28,6 +28,7 @@ var (
 	powerOn      = flag.String("power-on", "", "command that starts the node named after it; required")
 	apiOff       = flag.String("api-off", "", "command that cuts pods off from the API server; required")
 	apiOn        = flag.String("api-on", "", "command that undoes -api-off; required")
+	crossed      = flag.String("crossed-bytes", "", "command that prints how many bytes have gone from one zone to another; required")
 )
 
 // c reaches the cluster under test as its administrator.
@@ -44,7 +45,7 @@ func TestMain(m *testing.M) {
 
 // install follows docs/install.md: a kustomization that names the image, and one apply.
 func install(ctx context.Context) error {
-	for _, name := range []string{"cluster", "image", "test-image", "power-off", "power-on", "api-off", "api-on"} {
+	for _, name := range []string{"cluster", "image", "test-image", "power-off", "power-on", "api-off", "api-on", "crossed-bytes"} {
 		if flag.Lookup(name).Value.String() == "" {
 			return fmt.Errorf("-%s is required: see docs/development.md", name)
 		}

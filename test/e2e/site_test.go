@@ -81,9 +81,14 @@ func (s site) rollBackends() {
 // of them, or stops a run that has no count.
 func (s site) startLoad(url string, options load.Options) (finish func() load.Result) {
 	s.Helper()
+	return s.startLoadIn("client", url, options)
+}
+
+func (s site) startLoadIn(pod, url string, options load.Options) (finish func() load.Result) {
+	s.Helper()
 	name := rand.Text()
 	call := func(verb string) *rest.Request {
-		return c.Kube.CoreV1().RESTClient().Verb(verb).Namespace(s.Namespace).Resource("pods").Name("client:8080").SubResource("proxy").Suffix(name)
+		return c.Kube.CoreV1().RESTClient().Verb(verb).Namespace(s.Namespace).Resource("pods").Name(pod + ":8080").SubResource("proxy").Suffix(name)
 	}
 	framework.Must(call(http.MethodPost).Param("url", url).Body(framework.Must(json.Marshal(options))(s)).DoRaw(s.Context()))(s)
 	return func() (result load.Result) {

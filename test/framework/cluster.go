@@ -29,6 +29,8 @@ type Options struct {
 	Controllers bool
 	// NoCRDs leaves out our CRDs and the VerticalPodAutoscaler's.
 	NoCRDs bool
+	// FeatureGates is the API server's --feature-gates.
+	FeatureGates string
 }
 
 // Cluster is a running control plane with our CRDs and RBAC installed, and no nodes.
@@ -51,7 +53,7 @@ func Start(ctx context.Context, options Options) (*Cluster, error) {
 		return nil, err
 	}
 	c := &Cluster{Dir: dir}
-	err = c.startAPIServer(ctx)
+	err = c.startAPIServer(ctx, options.FeatureGates)
 	if err == nil {
 		err = c.install(ctx, options)
 	}
@@ -84,7 +86,7 @@ func (c *Cluster) run(tool string, args ...string) error {
 	return nil
 }
 
-func (c *Cluster) startAPIServer(ctx context.Context) error {
+func (c *Cluster) startAPIServer(ctx context.Context, featureGates string) error {
 	addresses, err := FreeAddresses(3)
 	if err != nil {
 		return err
@@ -100,7 +102,7 @@ func (c *Cluster) startAPIServer(ctx context.Context) error {
 		c.run("etcd", "--data-dir", c.file("etcd"), "--unsafe-no-fsync", "--quota-backend-bytes", "8000000000",
 			"--listen-client-urls", etcd, "--advertise-client-urls", etcd,
 			"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--initial-cluster", "default="+peer),
-		c.run("kube-apiserver", "--etcd-servers", etcd,
+		c.run("kube-apiserver", "--etcd-servers", etcd, "--feature-gates", featureGates,
 			"--bind-address", "127.0.0.1", "--advertise-address", "127.0.0.1", "--secure-port", port, "--endpoint-reconciler-type", "none",
 			"--tls-cert-file", c.caFile, "--tls-private-key-file", c.file("server.key"),
 			"--token-auth-file", c.file("tokens.csv"), "--authorization-mode", "RBAC",

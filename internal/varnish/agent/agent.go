@@ -11,11 +11,13 @@ import (
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/clock"
 
 	"github.com/zonewise/zonewise/internal/varnish/admin"
 	"github.com/zonewise/zonewise/internal/varnish/warm"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/controller"
+	"github.com/zonewise/zonewise/pkg/weights"
 )
 
 // Config says which pod an agent serves, and where that pod keeps things.
@@ -33,6 +35,8 @@ type Config struct {
 	PurgeTokenFile string
 	// SetLogging, if set, is told spec.logLevel and spec.logFormat.
 	SetLogging func(level, format string)
+	// MeterClock, if set, paces the measurement of traffic in place of the real one.
+	MeterClock clock.Clock
 }
 
 // The traffic runner has one worker, which alone talks to varnishd. Whatever may wait for the
@@ -54,6 +58,7 @@ type agent struct {
 	purger              *purger
 	ejector             *ejector
 	warm                *warm.Cache
+	meter               *meter
 	// status is what the HTTP handlers know of varnishd.
 	status atomic.Pointer[status]
 
@@ -68,6 +73,8 @@ type agent struct {
 	// saved identifies what the state file holds.
 	saved string
 	pace  pace
+	// weights are those of the active VCL, once it has been compared with the inputs.
+	weights *weights.Weights
 	// warmingSince is when probes started without a history to inherit. It is zero once they have one.
 	warmingSince time.Time
 	// cacheLost is true from a restart of varnishd's child until a warm start is prepared.
@@ -103,6 +110,7 @@ func Run(ctx context.Context, config Config) error {
 	a.purger = newPurger(ctx, config, a.inputs, a.metrics, &running)
 	a.ejector = newEjector(config, a.metrics, func() { a.traffic.Add(followKey) })
 	a.warm = a.newWarmCache(ctx, &running)
+	a.meter = newMeter(config, a.inputs, a.metrics.registry)
 	a.inputs.cluster.OnChange(ctx, func(_, vc *v1alpha1.VarnishCluster) {
 		a.background.Add(purgeKey)
 		if vc != nil && config.SetLogging != nil {
@@ -119,6 +127,7 @@ func Run(ctx context.Context, config Config) error {
 	a.traffic.Add(checkKey)
 	running.Go(func() { background.Run(ctx) })
 	running.Go(func() { a.ejector.run(ctx) })
+	running.Go(func() { a.meter.run(ctx) })
 	traffic.Run(ctx)
 	a.varnishd.disconnect()
 	return nil

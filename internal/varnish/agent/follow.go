@@ -119,7 +119,7 @@ func (a *agent) serve(ctx context.Context, r *revision, s *snapshot) error {
 	case a.active.Digest == next.Digest && len(a.active.staleProbes) == 0:
 		a.pace.pending = time.Time{}
 		servedWarm()
-		a.recordServed(ctx, r)
+		a.recordServed(ctx, r, view)
 		return nil
 	case a.warm.Pending():
 		urgency = highPriority
@@ -133,6 +133,7 @@ func (a *agent) serve(ctx context.Context, r *revision, s *snapshot) error {
 	}
 
 	start := time.Now()
+	a.meter.readSoon() // the backends' counters go with the old VCL
 	if err := a.load(ctx, next, rendered, s.view); err != nil {
 		a.restoreFiles(ctx, s.view)
 		return err
@@ -148,15 +149,15 @@ func (a *agent) serve(ctx context.Context, r *revision, s *snapshot) error {
 	a.metrics.reloads.WithLabelValues("success").Inc()
 	a.metrics.reloadSeconds.Observe(a.pace.took.Seconds())
 	klog.FromContext(ctx).V(2).Info("Loaded VCL", "vcl", next.Name, "backends", len(next.Declared), "took", a.pace.took, "weights", view.Weights().Reason)
-	a.recordServed(ctx, r)
+	a.recordServed(ctx, r, view)
 	a.traffic.Add(followKey) // for the pods that a start left out
 	return a.varnishd.inspect(ctx)
 }
 
-// recordServed records that the active VCL is r's.
-func (a *agent) recordServed(ctx context.Context, r *revision) {
+// recordServed records that the active VCL is r's, as rendered for view.
+func (a *agent) recordServed(ctx context.Context, r *revision, view vcl.View) {
 	r.failure, r.backoff = outcome.Outcome{}, 0
-	a.good = r
+	a.good, a.weights = r, new(view.Weights())
 	a.save(ctx)
 }
 

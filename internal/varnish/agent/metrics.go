@@ -18,6 +18,7 @@ type metrics struct {
 	childRestarts   prometheus.Counter
 	vclError        prometheus.Gauge
 	crossZone       prometheus.Gauge
+	clientCrossZone prometheus.Gauge
 	backends        *prometheus.GaugeVec
 	weights         *prometheus.GaugeVec
 	// zones lists the zones that have series.
@@ -47,7 +48,10 @@ func newMetrics() *metrics {
 			Name: "varnish_vcl_compilation_error", Help: "1 while the ConfigMap's VCL cannot be served, else 0.",
 		}),
 		crossZone: prometheus.NewGauge(prometheus.GaugeOpts{
-			Name: prefix + "cross_zone_ratio", Help: "The share of this pod's backend requests that its weights send to other zones.",
+			Name: prefix + "cross_zone_ratio", Help: "Predicted: the share of this pod's backend requests that its weights send to other zones.",
+		}),
+		clientCrossZone: prometheus.NewGauge(prometheus.GaugeOpts{
+			Name: prefix + "client_cross_zone_ratio", Help: "Predicted: the share of the cluster's requests that the Service brings from another zone, if clients are spread evenly.",
 		}),
 		backends: prometheus.NewGaugeVec(prometheus.GaugeOpts{
 			Name: prefix + "backends", Help: "Backends that receive traffic, by zone.",
@@ -61,7 +65,7 @@ func newMetrics() *metrics {
 		m.purges.WithLabelValues(result)
 	}
 	m.purges.WithLabelValues("refused")
-	m.registry.MustRegister(m.reloads, m.purges, m.reloadSeconds, m.switches, m.childRestarts, m.vclError, m.crossZone, m.backends, m.weights,
+	m.registry.MustRegister(m.reloads, m.purges, m.reloadSeconds, m.switches, m.childRestarts, m.vclError, m.crossZone, m.clientCrossZone, m.backends, m.weights,
 		controller.Syncs, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return m
 }

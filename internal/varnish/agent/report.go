@@ -15,6 +15,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/zonewise/zonewise/internal/outcome"
+	"github.com/zonewise/zonewise/internal/topology"
 	"github.com/zonewise/zonewise/internal/varnish/backends"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/controller"
@@ -38,7 +39,11 @@ type report struct {
 // publish hands the outcome of a sync to the reporter and the metrics.
 func (a *agent) publish(ctx context.Context, s *snapshot) {
 	w, serving := s.view.Weights(), weights.Total(backends.CountByZone(s.view.Backends))
+	if a.active != nil && a.weights != nil {
+		w = *a.weights // new ones may still be waiting for their compile
+	}
 	r := &report{annotations: map[string]string{
+		v1alpha1.AnnotationFetchRate:      a.meter.follow(s, a.active),
 		v1alpha1.AnnotationLocalWeight:    fmt.Sprintf("%f", float64(w.Local)),
 		v1alpha1.AnnotationRemoteWeight:   fmt.Sprintf("%f", float64(w.Remote)),
 		v1alpha1.AnnotationBackends:       strconv.Itoa(serving),
@@ -62,6 +67,7 @@ func (a *agent) publish(ctx context.Context, s *snapshot) {
 	}
 	klog.FromContext(ctx).V(4).Info("Decided weights", "local", w.Local, "remote", w.Remote, "reason", w.Reason, "backends", serving)
 	a.metrics.observe(s.view, w, r.errorReason != "")
+	a.metrics.clientCrossZone.Set(weights.ClientCrossZone(s.cluster.TrafficDistribution(), topology.Zones(a.inputs.nodes.List("")), backends.CountByZone(s.view.Peers)))
 	a.reporter.wanted.Store(r)
 	a.reporter.wake(reportDelay)
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/zonewise/zonewise/internal/varnish/admin"
 	"github.com/zonewise/zonewise/internal/varnish/purge"
+	"github.com/zonewise/zonewise/internal/varnish/usage"
 	"github.com/zonewise/zonewise/internal/varnish/warm"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 )
@@ -49,6 +50,7 @@ func (a *agent) listen(ctx context.Context, running *sync.WaitGroup) error {
 	// A compressor takes a megabyte, which a few kilobytes of text do not repay.
 	own := http.NewServeMux()
 	own.Handle("GET /metrics", promhttp.HandlerFor(a.metrics.registry, promhttp.HandlerOpts{DisableCompression: true}))
+	own.Handle("GET "+usage.Path, a.meter)
 	counters := http.NewServeMux()
 	counters.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "Varnish's counters are at /metrics") })
 	counters.Handle("GET /metrics", a.counters(ctx))

@@ -12,6 +12,7 @@ import (
 
 	"github.com/zonewise/zonewise/internal/topology"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
+	"github.com/zonewise/zonewise/pkg/weights"
 )
 
 // Endpoint identifies a pod at an address.
@@ -33,6 +34,8 @@ type Backend struct {
 	Ejected string `json:"-"`
 	// Terminating is true for one of Peers that is being deleted.
 	Terminating bool `json:"-"`
+	// FetchRate is what one of Peers says of itself in v1alpha1.AnnotationFetchRate.
+	FetchRate string `json:"-"`
 }
 
 // Reason says why a selected pod is not a backend.
@@ -114,7 +117,7 @@ func Peers(vc *v1alpha1.VarnishCluster, pods []*corev1.Pod, nodeLabels NodeLabel
 	for _, pod := range pods {
 		if isPeer(vc, pod) && addressable(pod) && !finished(pod) {
 			peer := newBackend(pod, v1alpha1.VarnishPort, nodeLabels, Ready(pod) && pod.DeletionTimestamp == nil)
-			peer.Terminating = pod.DeletionTimestamp != nil
+			peer.Terminating, peer.FetchRate = pod.DeletionTimestamp != nil, pod.Annotations[v1alpha1.AnnotationFetchRate]
 			peers = append(peers, peer)
 		}
 	}
@@ -136,7 +139,18 @@ func PeerLabels(cluster string) labels.Set {
 	return labels.Set{v1alpha1.LabelOwner: cluster, v1alpha1.LabelComponent: v1alpha1.ComponentVarnish}
 }
 
-// CountByZone counts the pods of each zone that get traffic, for a weights.Topology.
+// Topology sums up the serving pods of each zone.
+func Topology(peers, backends []Backend) weights.Topology {
+	t := weights.Topology{Varnishes: CountByZone(peers), Backends: CountByZone(backends), FetchRates: map[string][]float64{}}
+	for _, peer := range peers {
+		if rate, ok := weights.ParseRate(peer.FetchRate); ok && peer.Serving {
+			t.FetchRates[peer.Zone] = append(t.FetchRates[peer.Zone], rate)
+		}
+	}
+	return t
+}
+
+// CountByZone counts the pods of each zone that get traffic.
 func CountByZone(pods []Backend) map[string]int {
 	counts := map[string]int{}
 	for _, pod := range pods {

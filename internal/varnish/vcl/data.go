@@ -3,7 +3,6 @@ package vcl
 import (
 	"crypto/sha256"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/zonewise/zonewise/internal/varnish/backends"
@@ -29,10 +28,16 @@ type View struct {
 // Weights returns the pod's weights. It counts as ready from the start, so that they do not
 // change when it becomes so.
 func (v View) Weights() weights.Weights {
-	others := slices.DeleteFunc(slices.Clone(v.Peers), func(peer backends.Backend) bool { return peer.Name == v.Self })
-	topology := weights.Topology{Varnishes: backends.CountByZone(others), Backends: backends.CountByZone(v.Backends)}
-	topology.Varnishes[v.Zone]++
-	return weights.For(v.Balancing, topology, v.Zone)
+	self := backends.Backend{Zone: v.Zone, Serving: true}
+	var others []backends.Backend
+	for _, peer := range v.Peers {
+		if peer.Name == v.Self {
+			self.FetchRate = peer.FetchRate
+		} else {
+			others = append(others, peer)
+		}
+	}
+	return weights.For(v.Balancing, backends.Topology(append(others, self), v.Backends), v.Zone)
 }
 
 // Serving returns the endpoints that should get traffic.

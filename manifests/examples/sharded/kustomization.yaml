@@ -1,4 +1,4 @@
-# A cache that is sharded over three Varnish pods: kubectl apply -k manifests/examples/sharded
+# A cache that is sharded over the Varnish pods of each zone: kubectl apply -k manifests/examples/sharded
 resources:
   - varnishcluster.yaml
 configMapGenerator:

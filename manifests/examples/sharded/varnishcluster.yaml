@@ -3,7 +3,7 @@ kind: VarnishCluster
 metadata:
   name: sharded
 spec:
-  replicas: 3
+  replicas: 6
   vcl:
     configMapName: sharded-vcl
     entrypointFileName: entrypoint.vcl

@@ -6,6 +6,7 @@ package varnish
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -60,6 +61,8 @@ type varnishController struct {
 	allServices *controller.Cache[*corev1.Service]
 	backends    *backendWatches
 	monitors    serviceMonitors
+	// lacksPreferSameZone is set once the API server has refused that value.
+	lacksPreferSameZone atomic.Bool
 
 	restoreDelay                time.Duration
 	deletedVCL, deletedClusters deletions

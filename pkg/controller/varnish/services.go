@@ -24,6 +24,9 @@ func newServices(s *snapshot) []*corev1.Service {
 		servicePort(agentMetricsPortName, v1alpha1.AgentMetricsPort, intstr.FromString(agentMetricsPortName)),
 	)
 	cached.Annotations = spec.Annotations
+	if distribution := vc.TrafficDistribution(); distribution != v1alpha1.TrafficDistributionNone {
+		cached.Spec.TrafficDistribution = &distribution
+	}
 	if cached.Spec.Type = cmp.Or(spec.Type, corev1.ServiceTypeClusterIP); cached.Spec.Type != corev1.ServiceTypeClusterIP {
 		for i, nodePort := range []int32{spec.NodePort, spec.MetricsNodePort, spec.ControllerMetricsNodePort} {
 			cached.Spec.Ports[i].NodePort = nodePort

@@ -86,7 +86,7 @@ func (c *varnishController) apply(ctx context.Context, owner *clusterOwner, s *s
 		r.errs.Record(errorOf(c.secrets.write(ctx, owner, change)))
 	}
 	for _, service := range p.services {
-		r.errs.Record(errorOf(c.services.Apply(ctx, owner, service)))
+		r.errs.Record(c.applyService(ctx, owner, service))
 	}
 	if p.budget != nil {
 		r.errs.Record(errorOf(c.budgets.Apply(ctx, owner, p.budget)))

@@ -27,11 +27,14 @@ func download(args []string) {
 	flags := flag.NewFlagSet("download", flag.ExitOnError)
 	clients := flags.Int("clients", 1, "how many download at once")
 	each := flags.Int("each", 1, "how many URLs each of them fetches")
+	rounds := flags.Int("rounds", 1, "how often each fetches its URLs")
 	stall := flags.Duration("stall", 0, "how long each waits before it reads a body")
 	_ = flags.Parse(args) // it exits on an error
 
+	// A Service picks a pod for each connection.
+	browser := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
 	get := func(url string) string {
-		response, err := http.Get(url) //nolint:gosec // the test names its own Service
+		response, err := browser.Get(url)
 		if err != nil {
 			return err.Error()
 		}
@@ -47,8 +50,8 @@ func download(args []string) {
 	)
 	for client := range *clients {
 		running.Go(func() {
-			for i := range *each {
-				result := get(fmt.Sprintf("%s&n=%d-%d", flags.Arg(0), client, i))
+			for i := range *each * *rounds {
+				result := get(fmt.Sprintf("%s&n=%d-%d", flags.Arg(0), client, i%*each))
 				mu.Lock()
 				results[result]++
 				mu.Unlock()

@@ -18,6 +18,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/clientcmd"
+	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/zonewise/zonewise/internal/varnish/admin"
 	"github.com/zonewise/zonewise/internal/varnish/agent"
@@ -36,6 +37,8 @@ type varnishPod struct {
 	name, node string
 	// adminAddress is where the agent finds the management port.
 	adminAddress string
+	// meterClock moves only in endSample, so that measured rates do not depend on the machine.
+	meterClock *clocktesting.FakeClock
 	// stopAgent is as good as a crash: an agent does nothing on its way out.
 	stopAgent func()
 }
@@ -89,11 +92,12 @@ func (v *varnishPod) startAgent() {
 	t := v.T
 	api := Must(clientcmd.BuildConfigFromFlags("", v.site.kubeconfig))(t)
 	api.Wrap(v.Faults.Wrap)
+	v.meterClock = clocktesting.NewFakeClock(time.Unix(0, 0))
 	ctx, cancel := context.WithCancel(v.LogContext())
 	config := agent.Config{
 		Namespace: v.Namespace, PodName: v.name, NodeName: v.node, ClusterName: clusterName, API: api,
 		ListenHost: v.IP, VarnishAddress: v.adminAddress, SecretFile: v.SecretFile,
-		VCLDir: v.VCLDir, VarnishWorkdir: v.Workdir, PurgeTokenFile: v.tokenFile(),
+		VCLDir: v.VCLDir, VarnishWorkdir: v.Workdir, PurgeTokenFile: v.tokenFile(), MeterClock: v.meterClock,
 	}
 	ended := make(chan error)
 	go func() { ended <- agent.Run(ctx, config) }()

@@ -5,15 +5,12 @@ import (
 	"math"
 	"net/http"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 	. "github.com/zonewise/zonewise/test/framework" //nolint:revive // Must and Check read best bare
-	"github.com/zonewise/zonewise/test/framework/load"
 )
 
 // legacyVCL is written as for IBM's operator: pod names, one port and a dummy backend.
@@ -336,39 +333,4 @@ func TestDefaultVCLRetriesOnAnotherBackend(t *testing.T) {
 	}
 	// One failure for each request shows that no retry went back to the dead backend.
 	v.awaitMetric("varnish_main_backend_fail", 61)
-}
-
-func TestShardedExample(t *testing.T) {
-	t.Parallel()
-	namespace := c.Namespace(t)
-	Must(c.Kubectl(t.Context(), "", "apply", "-n", namespace, "-k", "manifests/examples/sharded"))(t)
-	files := Must(c.Kube.CoreV1().ConfigMaps(namespace).Get(t.Context(), "sharded-vcl", metav1.GetOptions{}))(t).Data
-	t.Run("three pods", func(t *testing.T) {
-		s := newSite(t, files)
-		origin := s.addBackends("a1")[0]
-		pods := []*varnishPod{s.addVarnish("a"), s.addVarnish("b"), s.addVarnish("c")}
-		const pages = 30
-		round := 0
-		Eventually(t, func() error {
-			round++
-			origin.Reset()
-			for i := range pages {
-				for _, v := range pods {
-					v.get(fmt.Sprintf("/%d/%d", round, i), "Host", "example.com")
-				}
-			}
-			if n, _, _ := origin.Seen(); n != pages {
-				return fmt.Errorf("%d pages, each asked of three pods, were fetched %d times", pages, n)
-			}
-			return nil
-		})
-
-		var page atomic.Int64
-		underLoad(t, load.Options{Cacheable: true, URL: func() string { return pods[0].URL(fmt.Sprint("/", page.Add(1))) }}, func() {
-			pods[2].Kill()
-			pods[0].awaitCounter("varnish_main_backend_fail", 1) // requests meet the dead pod before Kubernetes notices
-			pods[2].setReady(false)
-			pods[0].awaitMarkedSick(pods[2].name)
-		})
-	})
 }

@@ -213,17 +213,19 @@ func TestCompletionThroughKubectl(t *testing.T) {
 func TestDocumentedPermissionsSuffice(t *testing.T) {
 	t.Parallel()
 	framework.Must(c.Kubectl(t.Context(), "", "apply", "-f", "test/integration/plugin/testdata/reader.yaml"))(t)
+	whyUnmeasured := regexp.MustCompile(`(?s)Not measured.*?\n\n`)
 	for _, line := range []string{
 		"explain vc/web", "explain zcb/orders", "explain deploy/checkout", "zones --without-zone zone-a", "vcl web",
 	} {
 		line += " -n shop"
 		framework.Eventually(t, func() error {
-			if r := run(t, line+" --as reader"); r.stdout != succeed(t, line) {
+			if r := run(t, line+" --as reader"); whyUnmeasured.ReplaceAllString(r.stdout, "") != whyUnmeasured.ReplaceAllString(succeed(t, line), "") {
 				return fmt.Errorf("%s gives a reader %+v", line, r)
 			}
 			return nil
 		})
 	}
+	framework.Check(t, framework.Contains(succeed(t, "explain vc/web -n shop --as reader"), "you may not create pods/portforward"))
 }
 
 func TestVerbosityLogsRequests(t *testing.T) {

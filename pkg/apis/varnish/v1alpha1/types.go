@@ -220,6 +220,11 @@ type Service struct {
 	ControllerMetricsNodePort int32 `json:"controllerMetricsNodePort,omitempty"`
 	// Annotations are added to the cache Service.
 	Annotations map[string]string `json:"annotations,omitempty"`
+	// TrafficDistribution says which Varnish pods the cache Service prefers for a client: PreferSameZone
+	// (or its older name, PreferClose), PreferSameNode, or None. The default is PreferSameZone while
+	// backend.zoneBalancing.type is balanced, and otherwise None.
+	// +kubebuilder:validation:Enum=PreferSameZone;PreferClose;PreferSameNode;None
+	TrafficDistribution string `json:"trafficDistribution,omitempty"`
 }
 
 // UpdateStrategyType names a way to restart pods.

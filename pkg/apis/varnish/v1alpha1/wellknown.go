@@ -3,6 +3,8 @@ package v1alpha1
 import (
 	"cmp"
 	"slices"
+
+	corev1 "k8s.io/api/core/v1"
 )
 
 // Labels on every dependent of a VarnishCluster.
@@ -29,6 +31,9 @@ const (
 	AnnotationRemoteWeight = "remoteBackendsWeight"
 	// AnnotationBackends is the number of backends that receive traffic.
 	AnnotationBackends = "zonewise.io/backends"
+	// AnnotationFetchRate is the smoothed number of requests that the pod sends to backends in a
+	// second. Only balanced needs it, and it is absent until it has been measured.
+	AnnotationFetchRate = "zonewise.io/fetch-rate"
 	// AnnotationBackendProblem says why selected pods were left out. It is absent when none were.
 	AnnotationBackendProblem = "zonewise.io/backend-problem"
 	// AnnotationVCLError says why the current VCL cannot be served. It is absent when it is served.
@@ -56,6 +61,17 @@ func (vc *VarnishCluster) BackendNamespaces() []string {
 		return []string{vc.Namespace}
 	}
 	return slices.Compact(slices.Sorted(slices.Values(vc.Spec.Backend.Namespaces)))
+}
+
+// TrafficDistributionNone spreads clients over all Varnish pods, as a Service does by default.
+const TrafficDistributionNone = "None"
+
+// TrafficDistribution returns service.trafficDistribution, with the default filled in.
+func (vc *VarnishCluster) TrafficDistribution() string {
+	if vc.Spec.Backend.ZoneBalancing.Type == ZoneBalancingBalanced {
+		return cmp.Or(vc.Spec.Service.TrafficDistribution, corev1.ServiceTrafficDistributionPreferSameZone)
+	}
+	return cmp.Or(vc.Spec.Service.TrafficDistribution, TrafficDistributionNone)
 }
 
 // AdminSecret returns the name of the management port's Secret, and the key in it.
