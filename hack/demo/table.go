@@ -14,3 +14,7 @@ func printTable(rows [][]string) error {
 	}
 	return table.Flush()
 }
+
+func bar(share float64) string {
+	return fmt.Sprintf("%5.1f%% %s", 100*share, strings.Repeat("█", int(share*12+0.5)))
+}

@@ -8,7 +8,6 @@ import (
 	"net"
 	"slices"
 	"strconv"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -64,7 +63,7 @@ func showSplit(ctx context.Context, c *framework.Cluster, backendCount int) erro
 					answers += result.Answers[backend.Name]
 				}
 				measured, want := float64(answers)/requests, predicted[to.Zone]
-				row = append(row, fmt.Sprintf("%4.1f%% / %4.1f%% %s", 100*measured, 100*want, strings.Repeat("█", int(measured*8+0.5))))
+				row = append(row, fmt.Sprintf("%4.1f%% / %4.1f%%", 100*measured, 100*want))
 				if math.Abs(measured-want) > maxDeviations*math.Sqrt(want*(1-want)/requests) {
 					disagreement = fmt.Errorf("%s sent %.1f%% of its requests to %s, where %.1f%% were predicted", varnish.Name, 100*measured, to.Zone, 100*want)
 				}

@@ -247,6 +247,7 @@ func TestShardedExample(t *testing.T) {
 		files[name] = string(Must(os.ReadFile(filepath.Join(Root(), "manifests/examples/sharded", name)))(t))
 	}
 	s := newSite(t, files)
+	s.patchSpec(`{"warmStart":{"enabled":false}}`) // a new pod would ask other zones' pods before the origin
 	s.Kubectl("apply", "--dry-run=server", "-k", "manifests/examples/sharded")
 	origin := s.addBackends("a1")[0]
 	pods := []*varnishPod{s.addVarnish("a"), s.addVarnish("a"), s.addVarnish("b")}
