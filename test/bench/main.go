@@ -31,6 +31,7 @@ var scenarios = []scenario{
 	{"agent", benchAgent},
 	{"agent-large", benchAgentLarge},
 	{"agent-compile", benchCompile},
+	{"agent-outliers", benchOutliers},
 	{"purge", benchPurge},
 	{"warm", benchWarm},
 	{"warm-large", benchWarmLarge},

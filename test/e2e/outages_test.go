@@ -86,10 +86,12 @@ func zoneOffAndOn(s site) {
 	node := varnishes[slices.IndexFunc(varnishes, func(pod corev1.Pod) bool { return pod.Spec.NodeName != client })].Spec.NodeName
 
 	var restore func()
-	s.underLoad(func() {
-		restore = cutPower(s.T, node)
-		s.Kubectl("wait", "--timeout=2m", "--for=condition=Ready=Unknown", "node/"+node)
-		s.awaitNoFailures()
+	s.compareAroundPowerCut(node, func() {
+		s.underLoad(func() {
+			restore = cutPower(s.T, node)
+			s.Kubectl("wait", "--timeout=2m", "--for=condition=Ready=Unknown", "node/"+node)
+			s.awaitNoFailures()
+		})
 	})
 	s.underLoad(func() {
 		restore()

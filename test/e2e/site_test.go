@@ -50,7 +50,7 @@ func (s site) patch(patch string) {
 	s.Patch("varnishclusters/"+siteName, patch)
 }
 
-func (s site) varnishes() []corev1.Pod { return s.Pods(v1alpha1.LabelOwner) }
+func (s site) varnishes() []corev1.Pod { return s.Pods(v1alpha1.LabelOwner + "=" + siteName) }
 
 func (s site) backends() []corev1.Pod { return s.Pods("app=nginx") }
 

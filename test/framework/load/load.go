@@ -23,6 +23,10 @@ type Result struct {
 	Failures map[string]int
 	// Outage is the time from the first failure's start to the last one's end.
 	Outage time.Duration
+	// Slow counts the successful requests that took over a second.
+	Slow int
+	// FirstBad and LastBad are when the first and the last request that failed or was slow were sent.
+	FirstBad, LastBad time.Time
 }
 
 // Succeeded returns the number of successful requests.
@@ -30,6 +34,15 @@ func (r Result) Succeeded() int { return sum(r.Answers) }
 
 // Failed returns the number of failed requests.
 func (r Result) Failed() int { return sum(r.Failures) }
+
+func (r *Result) recordBad(sent time.Time) {
+	if r.FirstBad.IsZero() || sent.Before(r.FirstBad) {
+		r.FirstBad = sent
+	}
+	if sent.After(r.LastBad) {
+		r.LastBad = sent
+	}
+}
 
 func sum(counts map[string]int) (total int) {
 	for _, n := range counts {
@@ -46,6 +59,8 @@ type Options struct {
 	Count int
 	// Pause is how long each client waits between requests.
 	Pause time.Duration
+	// Interval, if set, sends a request so often, however many still wait for their answer.
+	Interval time.Duration
 	// Cacheable sends GETs. Otherwise each request reaches a backend.
 	Cacheable bool
 	// Reconnect opens a connection for each request instead of keeping them alive.
@@ -72,27 +87,43 @@ func Run(ctx context.Context, options Options) Result {
 		sent++
 		return ctx.Err() == nil && (options.Count == 0 || sent <= options.Count)
 	}
-	for range clients {
-		running.Go(func() {
-			for ; next(); time.Sleep(options.Pause) {
-				start := time.Now()
-				body, hit, err := send(client, options)
-				mu.Lock()
-				if err != nil {
-					result.Failures[err.Error()]++
-					if firstFailure.IsZero() {
-						firstFailure = start
-					}
-					result.Outage = time.Since(firstFailure)
-				} else {
-					result.Answers[body]++
-				}
-				if hit {
-					result.Hits++
-				}
-				mu.Unlock()
+	request := func() {
+		start := time.Now()
+		body, hit, err := send(client, options)
+		slow := time.Since(start) > time.Second
+		mu.Lock()
+		defer mu.Unlock()
+		if err != nil {
+			result.Failures[err.Error()]++
+			if firstFailure.IsZero() {
+				firstFailure = start
 			}
-		})
+			result.Outage = time.Since(firstFailure)
+		} else {
+			result.Answers[body]++
+		}
+		if hit {
+			result.Hits++
+		}
+		if slow && err == nil {
+			result.Slow++
+		}
+		if slow || err != nil {
+			result.recordBad(start)
+		}
+	}
+	if options.Interval > 0 {
+		for ticks := time.Tick(options.Interval); next(); <-ticks {
+			running.Go(request)
+		}
+	} else {
+		for range clients {
+			running.Go(func() {
+				for ; next(); time.Sleep(options.Pause) {
+					request()
+				}
+			})
+		}
 	}
 	running.Wait()
 	return result
