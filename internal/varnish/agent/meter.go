@@ -18,6 +18,7 @@ import (
 	"github.com/zonewise/zonewise/internal/varnish/admin"
 	"github.com/zonewise/zonewise/internal/varnish/backends"
 	"github.com/zonewise/zonewise/internal/varnish/usage"
+	"github.com/zonewise/zonewise/internal/varnish/vcl"
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 	"github.com/zonewise/zonewise/pkg/weights"
 )
@@ -94,7 +95,7 @@ func newMeter(config Config, in *inputs, registry prometheus.Registerer) *meter 
 }
 
 // follow tells the meter what is served, and returns the pod's v1alpha1.AnnotationFetchRate.
-func (m *meter) follow(s *snapshot, active *loaded) string {
+func (m *meter) follow(s *snapshot, active *loaded, lenders []backends.Endpoint) string {
 	view, byPod := s.view, map[backends.Endpoint]destination{}
 	for _, backend := range view.Backends {
 		byPod[backend.Endpoint] = destination{crossZone: backend.Zone != view.Zone}
@@ -113,6 +114,11 @@ func (m *meter) follow(s *snapshot, active *loaded) string {
 		for _, d := range active.Declared {
 			if r, known := byPod[d.Pod]; known {
 				next.backends[d.Name] = r
+			}
+		}
+		for i, lender := range lenders {
+			if r, known := byPod[lender]; known {
+				next.backends[vcl.LenderName(i)] = r
 			}
 		}
 		m.destinations.Store(next)

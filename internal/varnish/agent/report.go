@@ -43,7 +43,7 @@ func (a *agent) publish(ctx context.Context, s *snapshot) {
 		w = *a.weights // new ones may still be waiting for their compile
 	}
 	r := &report{annotations: map[string]string{
-		v1alpha1.AnnotationFetchRate:      a.meter.follow(s, a.active),
+		v1alpha1.AnnotationFetchRate:      a.meter.follow(s, a.active, a.warm.Rules().Lenders),
 		v1alpha1.AnnotationLocalWeight:    fmt.Sprintf("%f", float64(w.Local)),
 		v1alpha1.AnnotationRemoteWeight:   fmt.Sprintf("%f", float64(w.Remote)),
 		v1alpha1.AnnotationBackends:       strconv.Itoa(serving),

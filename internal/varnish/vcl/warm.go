@@ -31,7 +31,7 @@ const warmFile, lendersFile = ".zonewise+warm", ".zonewise+lenders"
 var (
 	//go:embed warm.vcl
 	warmText     string
-	warmTemplate = template.Must(template.New(warmFile).Funcs(template.FuncMap{"millis": millis}).Parse(warmText))
+	warmTemplate = template.Must(template.New(warmFile).Funcs(template.FuncMap{"millis": millis, "lenderName": LenderName}).Parse(warmText))
 )
 
 // WarmStart is what AddWarmStart needs to know.
@@ -41,6 +41,9 @@ type WarmStart struct {
 	// Lenders are the peers to copy from, at most ten.
 	Lenders []backends.Endpoint
 }
+
+// LenderName returns the name of the backend for one of the Lenders.
+func LenderName(index int) string { return fmt.Sprint("zonewise_peer_", index) }
 
 // KeyHeaders says which request headers name an object, besides those in its Vary.
 type KeyHeaders struct {
@@ -87,9 +90,9 @@ func (r *Rendered) AddWarmStart(w WarmStart) (KeyHeaders, error) {
 	// The first backend is VCL's default, so these follow the library's.
 	text.Reset()
 	for i, peer := range w.Lenders {
-		fmt.Fprintf(&text, `backend zonewise_peer_%d { .host = "%s"; .port = "%d"; .max_connections = 64;
+		fmt.Fprintf(&text, `backend %s { .host = "%s"; .port = "%d"; .max_connections = 64;
   .connect_timeout = 2s; .first_byte_timeout = 2s; .between_bytes_timeout = 2s; }
-`, i, peer.IP, peer.Port)
+`, LenderName(i), peer.IP, peer.Port)
 	}
 	include(lendersFile, text.String(), r.version.end+len(includeFirst))
 	return headers, nil

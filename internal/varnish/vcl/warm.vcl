@@ -116,7 +116,7 @@ sub vcl_synth {
 sub vcl_backend_fetch {
   {{- range $i, $peer := .Lenders }}
   if (bereq.http.Zonewise-Warm ~ "^(ask|copy) {{ $i }} {{ $token }}$" && !bereq.is_bgfetch) {
-    set bereq.backend = zonewise_peer_{{ $i }};
+    set bereq.backend = {{ lenderName $i }};
     call zonewise_fetch_from_peer;
   }
   {{- end }}

@@ -236,6 +236,15 @@ func TestMissesAskAPeerForAWhile(t *testing.T) {
 	old, fresh := s.addVarnish("a"), s.addVarnish("a")
 	page := fresh.awaitAsks(old, origin)
 	Equal(t, "a hit on what was asked for", fresh.get(page, "Host", "shop").hit(), true)
+	Eventually(t, func() error {
+		fresh.awaitAsks(old, origin)
+		endSample(fresh)
+		series, err := Scrape("http://" + fresh.Address(v1alpha1.AgentMetricsPort) + "/metrics")
+		if err == nil && series[`zonewise_agent_fetch_bytes_total{from="peer",locality="same_zone"}`] == 0 {
+			err = fmt.Errorf("no copy is among %v", series.Containing("fetch_bytes"))
+		}
+		return err
+	})
 
 	// What neither has is fetched once, by the pod that needs it, and by the rules as they are written.
 	step, reached, release := holdOnce(t.Context())
