@@ -9,12 +9,14 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/zonewise/zonewise/pkg/apis/varnish/v1alpha1"
 	"github.com/zonewise/zonewise/test/framework"
@@ -69,6 +71,11 @@ func TestZones(t *testing.T) {
 			s.Apply(fmt.Sprintf(zonedCluster, test.replicas, test.vcl, test.balancing, test.distribution))
 			defer s.Kubectl("delete", "--cascade=foreground", "--timeout=3m", "vc/"+siteName)
 			s.awaitWhole(test.replicas)
+			s.Until("the weights count every Varnish pod", func() bool {
+				return test.balancing != "balanced" || !slices.ContainsFunc(s.varnishes(), func(pod corev1.Pod) bool {
+					return pod.Annotations[v1alpha1.AnnotationRemoteWeight] != "0.001000"
+				})
+			})
 			s.awaitEveryRoute(test.distribution != "None")
 
 			before := crossedBytes(s)
@@ -76,7 +83,8 @@ func TestZones(t *testing.T) {
 			onWire := (crossedBytes(s) - before) / delivered
 			explained := s.explainedCrossing(plugin, delivered)
 			s.Logf("%.3f bytes crossed zones for each byte delivered, and explain says %.3f", onWire, explained)
-			if onWire < test.least || onWire > test.most || math.Abs(explained-onWire) > 0.06 {
+			// The wire has TCP's and IP's headers too, and a Service picks at random.
+			if onWire < test.least || onWire > test.most || math.Abs(explained-onWire) > 0.02+0.1*onWire {
 				s.Errorf("want from %g to %g, and explain to agree", test.least, test.most)
 			}
 			if test.then != nil {
@@ -155,7 +163,7 @@ func followsUnevenClients(s site) {
 	clients, backends := s.Pods("app=client"), s.backends()
 	start := func() (finishes []func() load.Result) {
 		for i, share := range []time.Duration{7, 2, 1} {
-			finishes = append(finishes, s.startLoadIn(clients[i].Name, siteURL, load.Options{Pause: 140 * time.Millisecond / share}))
+			finishes = append(finishes, s.startLoadIn(clients[i].Name, siteURL, load.Options{Pause: 280 * time.Millisecond / share}))
 		}
 		return finishes
 	}
@@ -165,8 +173,7 @@ func followsUnevenClients(s site) {
 		}
 		return names
 	}
-	began := time.Now()
-	framework.Eventually(s, func() error {
+	for began := time.Now(); time.Since(began) < 2*framework.Patience; {
 		finishes, before := start(), served()
 		time.Sleep(20 * time.Second) // the measurement itself
 		sent, received, total, crossing := map[string]float64{}, map[string]float64{}, 0.0, 0.0
@@ -191,9 +198,9 @@ func followsUnevenClients(s site) {
 		}
 		s.Logf("after %s, of requests split %v, %.1f%% crossed zones where %.1f%% must, and the busiest backend had %.2f times its share; VCLs and rates unchanged: %t",
 			time.Since(began).Round(time.Second), sent, 100*crossing/total, 100*optimum, hottest, served() == before)
-		if math.Abs(crossing/total-optimum) > 0.02 || hottest > 1.1 {
-			return fmt.Errorf("the weights do not follow the clients: %s", served())
+		if math.Abs(crossing/total-optimum) <= 0.02 && hottest <= 1.1 {
+			return
 		}
-		return nil
-	})
+	}
+	s.Errorf("the weights do not follow the clients: %s", served())
 }

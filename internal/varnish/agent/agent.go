@@ -111,6 +111,7 @@ func Run(ctx context.Context, config Config) error {
 	a.ejector = newEjector(config, a.metrics, func() { a.traffic.Add(followKey) })
 	a.warm = a.newWarmCache(ctx, &running)
 	a.meter = newMeter(config, a.inputs, a.metrics.registry)
+	a.varnishd.needed = a.meter.needs
 	a.inputs.cluster.OnChange(ctx, func(_, vc *v1alpha1.VarnishCluster) {
 		a.background.Add(purgeKey)
 		if vc != nil && config.SetLogging != nil {

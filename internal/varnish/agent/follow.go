@@ -108,7 +108,7 @@ func (a *agent) serve(ctx context.Context, r *revision, s *snapshot) error {
 	}
 	next := &loaded{
 		Name: fmt.Sprintf("%s%s-%d", vclPrefix, r.resourceVersion, time.Now().UnixNano()), Digest: rendered.Digest(),
-		Declared: rendered.Declared, Probes: rendered.Probes, Draining: s.terminating,
+		Declared: rendered.Declared, Lenders: rendered.Lenders, Probes: rendered.Probes, Draining: s.terminating,
 		marks: map[string]admin.Health{}, trusted: map[string]time.Time{}, unused: true,
 	}
 
@@ -133,7 +133,6 @@ func (a *agent) serve(ctx context.Context, r *revision, s *snapshot) error {
 	}
 
 	start := time.Now()
-	a.meter.readSoon() // the backends' counters go with the old VCL
 	if err := a.load(ctx, next, rendered, s.view); err != nil {
 		a.restoreFiles(ctx, s.view)
 		return err

@@ -27,6 +27,7 @@ type loaded struct {
 	Name     string
 	Digest   string
 	Declared []vcl.Declared
+	Lenders  []vcl.Declared
 	Probes   bool
 	Draining bool
 

@@ -40,6 +40,8 @@ type meter struct {
 	soon   chan struct{}
 
 	destinations atomic.Pointer[destinations]
+	// lastRead is what the last attempt to read the counters went by.
+	lastRead atomic.Pointer[destinations]
 	// published is the rate's text. It is nil until this agent has something to say.
 	published  atomic.Pointer[string]
 	lastMinute atomic.Pointer[usage.Usage]
@@ -62,16 +64,18 @@ type destinations struct {
 	backends map[string]destination
 	// ready is true while clients are sent to the pod.
 	ready bool
+	// previous is for the VCL before, whose own previous is nil.
+	previous *destinations
 }
 
 type destination struct{ peer, crossZone bool }
 
-// sample is the traffic since start, when vcl was active.
+// sample is the traffic since start. It is whole if the counters were read then.
 type sample struct {
 	usage.Usage
 	fetches uint64
 	start   time.Time
-	vcl     string
+	whole   bool
 }
 
 func newMeter(config Config, in *inputs, registry prometheus.Registerer) *meter {
@@ -87,7 +91,8 @@ func newMeter(config Config, in *inputs, registry prometheus.Registerer) *meter 
 			Name: "zonewise_agent_fetch_rate", Help: "Measured: requests to backends in a second, smoothed as balanced uses them.",
 		}),
 	}
-	m.destinations.Store(&destinations{})
+	m.destinations.Store(&destinations{previous: &destinations{}})
+	m.lastRead.Store(&destinations{})
 	m.lastMinute.Store(&usage.Usage{})
 	m.count(usage.Usage{})
 	registry.MustRegister(m.clientBytes, m.fetchBytes, m.fetchRate)
@@ -107,11 +112,15 @@ func (m *meter) follow(s *snapshot, active *loaded, lenders []backends.Endpoint)
 		}
 	}
 	if active != nil {
-		next := &destinations{vcl: active.Name, backends: map[string]destination{}, ready: self.Serving}
-		if before := m.destinations.Load(); before.vcl == next.vcl {
+		before := m.destinations.Load()
+		next := &destinations{vcl: active.Name, backends: map[string]destination{}, ready: self.Serving, previous: before.previous}
+		if before.vcl == next.vcl {
 			maps.Copy(next.backends, before.backends) // a pod that has left may still be answering
+		} else {
+			next.previous = &destinations{vcl: before.vcl, backends: before.backends}
+			defer m.readSoon()
 		}
-		for _, d := range active.Declared {
+		for _, d := range slices.Concat(active.Declared, active.Lenders) {
 			if r, known := byPod[d.Pod]; known {
 				next.backends[d.Name] = r
 			}
@@ -132,6 +141,12 @@ func (m *meter) follow(s *snapshot, active *loaded, lenders []backends.Endpoint)
 		return ""
 	}
 	return text
+}
+
+// needs reports whether a VCL that is no longer active has counts that would be lost with it.
+func (m *meter) needs(vcl string) bool {
+	d := m.destinations.Load()
+	return vcl == d.vcl || vcl == d.previous.vcl && m.lastRead.Load().vcl != d.vcl
 }
 
 // readSoon has the counters read without waiting for the next sample.
@@ -167,6 +182,7 @@ func (m *meter) read(ctx context.Context) *destinations {
 	limited, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	r, counters := m.destinations.Load(), make(map[string]uint64, len(m.counters))
+	defer m.lastRead.Store(r)
 	var gained sample
 	err := admin.ReadCounters(limited, m.config.VarnishWorkdir, func(c admin.Counter) {
 		counted, increase := m.counters[c.Name], c
@@ -174,7 +190,7 @@ func (m *meter) read(ctx context.Context) *destinations {
 			increase.Value -= counted
 		}
 		// What a new VCL has counted waits until its destinations are known.
-		if gained.add(increase, r) || m.counters == nil {
+		if gained.add(increase, r) || gained.add(increase, r.previous) || m.counters == nil {
 			counted = c.Value
 		}
 		if counted > 0 {
@@ -236,10 +252,7 @@ func (m *meter) count(gained usage.Usage) {
 
 func (m *meter) endSample(r *destinations) {
 	ended := m.current
-	m.current = sample{start: m.clock.Now(), vcl: r.vcl}
-	if m.failedReads > 0 {
-		m.current.vcl = "" // the next sample will hold this one's traffic too
-	}
+	m.current = sample{start: m.clock.Now(), whole: r.vcl != "" && m.failedReads == 0}
 
 	m.history = append(m.history[max(0, len(m.history)+1-usageSamples):], ended.Usage)
 	var lastMinute usage.Usage
@@ -253,8 +266,8 @@ func (m *meter) endSample(r *destinations) {
 		return
 	case !r.ready || m.failedReads >= maxFailedReads:
 		m.rate = weights.Rate{}
-	case ended.vcl != m.current.vcl || m.failedReads > 0:
-		return // some fetches went uncounted
+	case !ended.whole || !m.current.whole:
+		return // its fetches are not those of its time
 	default:
 		if m.rate.Add(float64(ended.fetches) / m.current.start.Sub(ended.start).Seconds()); m.rate.String() == "" {
 			return

@@ -29,6 +29,8 @@ const (
 // varnishd is the connection to the pod's varnishd, and what was last seen through it.
 type varnishd struct {
 	config Config
+	// needed reports whether an old VCL must stay for a moment.
+	needed func(vcl string) bool
 	// Client is nil while varnishd cannot be reached, since lost and because of problem.
 	*admin.Client
 	lost    time.Time
@@ -84,15 +86,18 @@ func (v *varnishd) inspect(ctx context.Context) (err error) {
 	default:
 		v.vcls = vcls
 	}
+	var kept []string
 	for _, name := range v.vcls.Inactive {
-		if strings.HasPrefix(name, vclPrefix) || name == bootVCL {
+		if v.running && v.needed(name) {
+			kept = append(kept, name)
+		} else if strings.HasPrefix(name, vclPrefix) || name == bootVCL {
 			// It is refused if someone put a label on that VCL, and then it is theirs.
 			if _, err := v.Do(ctx, "vcl.discard", name); err != nil && !admin.Refused(err) {
 				return err
 			}
 		}
 	}
-	v.vcls.Inactive = nil
+	v.vcls.Inactive = kept
 	return v.boundOldVCLs(ctx)
 }
 

@@ -22,6 +22,8 @@ type Rendered struct {
 	Entrypoint string
 	// Declared lists the VCL's backends.
 	Declared []Declared
+	// Lenders lists those that AddWarmStart has added.
+	Lenders []Declared
 	// Probes is true if the VCL has a health probe.
 	Probes bool
 

@@ -206,11 +206,13 @@ func TestMeasuredBytesAreThoseOnTheSockets(t *testing.T) {
 		Must(io.Copy(io.Discard, response.Body))(t)
 		response.Body.Close()
 	}
-	// The second round is counted by another VCL's counters.
+	// Each round's VCL is gone before a sample ends.
 	for round := range 2 {
 		for i := range 150 {
 			browse(fmt.Sprint("/", round, "/", i%50))
 		}
+		v.awaitAnnotation(v1alpha1.AnnotationConfigMapVersion, s.appendVCL("# edited\n"))
+		v.awaitOneVCL()
 		for series, bytes := range map[string]*atomic.Int64{
 			`zonewise_agent_client_bytes_total`:                                      &client,
 			`zonewise_agent_fetch_bytes_total{from="backend",locality="same_zone"}`:  &local,
@@ -224,7 +226,6 @@ func TestMeasuredBytesAreThoseOnTheSockets(t *testing.T) {
 				return nil
 			})
 		}
-		v.awaitAnnotation(v1alpha1.AnnotationConfigMapVersion, s.appendVCL("# edited\n"))
 	}
 
 	awaitUsage := func(what string, ok func(usage.Usage) bool) {
