@@ -93,7 +93,7 @@ func (r *Rendered) AddWarmStart(w WarmStart) (KeyHeaders, error) {
 		fmt.Fprintf(&text, `backend %s { .host = "%s"; .port = "%d"; .max_connections = 64;
   .connect_timeout = 2s; .first_byte_timeout = 2s; .between_bytes_timeout = 2s; }
 `, LenderName(i), peer.IP, peer.Port)
-		r.Lenders = append(r.Lenders, Declared{Name: fmt.Sprint("zonewise_peer_", i), Pod: peer})
+		r.Lenders = append(r.Lenders, Declared{Name: LenderName(i), Pod: peer})
 	}
 	include(lendersFile, text.String(), r.version.end+len(includeFirst))
 	return headers, nil
