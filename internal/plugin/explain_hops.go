@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -105,9 +104,7 @@ func (s *session) readUsage(ctx context.Context, pod backends.Endpoint) (u usage
 	ctx, cancel := context.WithTimeout(ctx, usageTimeout)
 	defer cancel()
 	tunnel, err := s.forward(ctx, pod, v1alpha1.AgentMetricsPort)
-	if apierrors.IsForbidden(err) {
-		return u, errors.New("you may not create pods/portforward")
-	} else if err != nil {
+	if err != nil {
 		return u, err
 	}
 	context.AfterFunc(ctx, func() { _ = tunnel.Close() })

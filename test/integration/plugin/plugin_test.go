@@ -225,7 +225,7 @@ func TestDocumentedPermissionsSuffice(t *testing.T) {
 			return nil
 		})
 	}
-	framework.Check(t, framework.Contains(succeed(t, "explain vc/web -n shop --as reader"), "you may not create pods/portforward"))
+	framework.Check(t, framework.Contains(succeed(t, "explain vc/web -n shop --as reader"), "Not measured", "pods/portforward"))
 }
 
 func TestVerbosityLogsRequests(t *testing.T) {
