@@ -11,6 +11,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/zonewise/zonewise/internal/topology"
 	"github.com/zonewise/zonewise/internal/varnish/backends"
@@ -28,10 +29,15 @@ type varnishReport struct {
 	// WithoutLibrary is true if the VCL does not include the library. IgnoredFields are set and need it.
 	WithoutLibrary bool     `json:"withoutLibrary,omitempty"`
 	IgnoredFields  []string `json:"ignoredFields,omitempty"`
+	// StartsCold is true if warm starts are off because the VCL purges by itself.
+	StartsCold bool      `json:"startsCold,omitempty"`
+	Clients    clientHop `json:"clients"`
 	traffic
+	Bytes   *measuredBytes     `json:"bytesInLastMinute,omitempty"`
 	Pods    []varnishPod       `json:"pods"`
 	Idle    []backends.Skipped `json:"idleBackends,omitempty"`
 	Without *lostTraffic       `json:"withoutZone,omitempty"`
+	ejections
 }
 
 // traffic is where requests go, given the serving pods of each zone.
@@ -66,7 +72,7 @@ type varnishPod struct {
 }
 
 func (v varnishState) topology() weights.Topology {
-	return weights.Topology{Varnishes: backends.CountByZone(v.peers), Backends: backends.CountByZone(v.selection.Backends)}
+	return backends.Topology(v.peers, v.selection.Backends)
 }
 
 func (v varnishState) predict(topology weights.Topology) traffic {
@@ -107,12 +113,19 @@ func (s *session) explainVarnish(ctx context.Context, name string, nodes nodeSet
 			if r.WithoutLibrary = !source.IncludesLibrary(); r.WithoutLibrary {
 				r.IgnoredFields = fieldsThatNeedLibrary(vc.Spec)
 			}
+			r.StartsCold = !r.WithoutLibrary && vc.Spec.WarmStart.Enabled == nil && source.Invalidates()
 			r.IgnoresWeights = r.WithoutLibrary && !slices.ContainsFunc(files, func(text string) bool { return strings.Contains(text, ".Weight") })
 			version = configMap.ResourceVersion
 		case !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err): // the conditions tell of the first
 			return nil, err
 		}
-		r.Pods = vc.describePods(version, nodes)
+		if r.Clients, err = s.readClientHop(ctx, vc, nodes.zones()); err != nil {
+			return nil, err
+		}
+		if name != "" { // it takes a connection to each pod
+			r.Bytes = s.measure(ctx, vc, r.Clients)
+		}
+		r.Pods, r.ejections = vc.describePods(version, nodes), vc.ejections()
 		for _, backend := range vc.selection.Backends {
 			if !backend.Serving {
 				r.Idle = append(r.Idle, backends.Skipped{Namespace: backend.Namespace, Name: backend.Name, Reason: "NotReady", Message: "is not ready"})
@@ -129,6 +142,9 @@ func (s *session) explainVarnish(ctx context.Context, name string, nodes nodeSet
 func fieldsThatNeedLibrary(spec v1alpha1.VarnishClusterSpec) (fields []string) {
 	if len(spec.Caching.IdentityHeaders) > 0 {
 		fields = append(fields, "spec.caching.identityHeaders")
+	}
+	if spec.WarmStart != (v1alpha1.WarmStart{}) && ptr.Deref(spec.WarmStart.Enabled, true) {
+		fields = append(fields, "spec.warmStart")
 	}
 	if len(spec.Caching.IgnoredCookies) > 0 {
 		fields = append(fields, "spec.caching.ignoredCookies")
@@ -162,20 +178,30 @@ func (r *varnishReport) print(p *page) {
 		p.heading("The VCL does not include %s", vcl.Library)
 		rows := [][]string{
 			row("Needs it", "identity headers, analytics cookies, stale-if-error, retries on 503,"),
-			row("", "bodies too large to cache, websockets, ESI and hiding tags"),
+			row("", "bodies too large to cache, websockets, ESI, hiding tags and warm starts"),
 		}
 		if len(r.IgnoredFields) > 0 {
 			rows = append(rows, row("Has no effect", strings.Join(r.IgnoredFields, ", ")))
 		}
 		p.table(append(rows, row("To start from it", "kubectl zonewise vcl --default"))...)
 	}
+	if r.StartsCold {
+		p.heading("New pods start cold")
+		p.line("The VCL purges or bans by itself, which a copy from a peer could undo. See spec.warmStart.enabled.")
+	}
 
-	p.heading("Traffic to backends")
+	if weights.Total(r.Varnishes) > 0 {
+		r.Clients.print(p)
+	}
+	p.heading("Traffic to backends, predicted")
 	if r.IgnoresWeights {
 		p.line("The VCL never uses .Weight, so it does not follow this table.")
 		p.gap()
 	}
 	r.traffic.print(p, r.Mode)
+	if r.Bytes != nil {
+		r.Bytes.print(p, r.Clients)
+	}
 
 	p.heading("Varnish pods")
 	rows := [][]string{row("POD", "ZONE", "READY", "VCL VERSION", "LOCAL:REMOTE WEIGHT")}
@@ -199,6 +225,7 @@ func (r *varnishReport) print(p *page) {
 		p.facts(problems...)
 	}
 
+	r.printEjected(p)
 	if len(r.Idle) > 0 {
 		p.heading("Selected pods that get no traffic")
 		rows = nil
@@ -277,7 +304,12 @@ func (t traffic) print(p *page, inForce v1alpha1.ZoneBalancingType) {
 	p.gap()
 	p.facts(reasons...)
 	p.gap()
+	rates := "not measured, so taken to be the same for each pod"
+	if t.Measured {
+		rates = "measured by the pods"
+	}
 	p.table(
+		row("Fetch rates", rates),
 		row("Cross-zone", percent(t.CrossZone)+" of requests"),
 		row("Hottest backend", fmt.Sprintf("%.2f× an equal share, in %s", t.Hottest, zoneName(t.HottestZone))),
 	)

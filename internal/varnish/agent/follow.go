@@ -34,6 +34,7 @@ func (a *agent) follow(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, followTimeout)
 	defer cancel()
+	a.ejector.apply(ctx, s, a.active)
 	err := a.apply(ctx, s)
 	if err != nil {
 		a.connectionLost(ctx, err) // and the check that reconnects calls us again
@@ -50,6 +51,7 @@ func (a *agent) apply(ctx context.Context, s *snapshot) error {
 		return nil
 	}
 	s.view.Varnishd = a.varnishd.traits
+	a.noticeEmptyCache(ctx, s)
 	if a.active != nil {
 		switched, err := a.active.mark(ctx, a.varnishd.Client, s.view)
 		if a.metrics.switches.Add(float64(switched)); err != nil {
@@ -100,9 +102,13 @@ func (a *agent) serve(ctx context.Context, r *revision, s *snapshot) error {
 	if err != nil {
 		return err
 	}
+	servedWarm, err := a.addWarmStart(ctx, rendered, s)
+	if err != nil {
+		return err
+	}
 	next := &loaded{
 		Name: fmt.Sprintf("%s%s-%d", vclPrefix, r.resourceVersion, time.Now().UnixNano()), Digest: rendered.Digest(),
-		Declared: rendered.Declared, Probes: rendered.Probes, Draining: s.terminating,
+		Declared: rendered.Declared, Lenders: rendered.Lenders, Probes: rendered.Probes, Draining: s.terminating,
 		marks: map[string]admin.Health{}, trusted: map[string]time.Time{}, unused: true,
 	}
 
@@ -112,8 +118,11 @@ func (a *agent) serve(ctx context.Context, r *revision, s *snapshot) error {
 		urgency = highPriority
 	case a.active.Digest == next.Digest && len(a.active.staleProbes) == 0:
 		a.pace.pending = time.Time{}
-		a.recordServed(ctx, r)
+		servedWarm()
+		a.recordServed(ctx, r, view)
 		return nil
+	case a.warm.Pending():
+		urgency = highPriority
 	case r == a.good && a.active.Draining == next.Draining:
 		urgency = priorityOf(a.active, rendered, view)
 	}
@@ -129,6 +138,7 @@ func (a *agent) serve(ctx context.Context, r *revision, s *snapshot) error {
 		return err
 	}
 	served()
+	servedWarm()
 	a.pace = pace{finished: time.Now(), took: time.Since(start)}
 	if a.active == nil {
 		a.warmingSince = time.Now()
@@ -138,15 +148,15 @@ func (a *agent) serve(ctx context.Context, r *revision, s *snapshot) error {
 	a.metrics.reloads.WithLabelValues("success").Inc()
 	a.metrics.reloadSeconds.Observe(a.pace.took.Seconds())
 	klog.FromContext(ctx).V(2).Info("Loaded VCL", "vcl", next.Name, "backends", len(next.Declared), "took", a.pace.took, "weights", view.Weights().Reason)
-	a.recordServed(ctx, r)
+	a.recordServed(ctx, r, view)
 	a.traffic.Add(followKey) // for the pods that a start left out
 	return a.varnishd.inspect(ctx)
 }
 
-// recordServed records that the active VCL is r's.
-func (a *agent) recordServed(ctx context.Context, r *revision) {
+// recordServed records that the active VCL is r's, as rendered for view.
+func (a *agent) recordServed(ctx context.Context, r *revision, view vcl.View) {
 	r.failure, r.backoff = outcome.Outcome{}, 0
-	a.good = r
+	a.good, a.weights = r, new(view.Weights())
 	a.save(ctx)
 }
 
@@ -175,6 +185,7 @@ func (a *agent) load(ctx context.Context, next *loaded, rendered *vcl.Rendered, 
 
 	// Pods have come and gone during the compile.
 	if s, _ := a.inputs.snapshot(); s != nil {
+		a.ejector.apply(ctx, s, next)
 		view = next.firstView(view, s.view)
 	}
 	if v.running {

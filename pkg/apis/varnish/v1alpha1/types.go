@@ -63,12 +63,16 @@ type VarnishClusterSpec struct {
 	// Caching adjusts what is cached. It needs a VCL that includes the library, and restarts nothing.
 	// +optional
 	Caching Caching `json:"caching,omitzero"`
+	// WarmStart lets a new or restarted pod take over what its peers have cached. It needs a VCL
+	// that includes the library, and restarts nothing.
+	// +optional
+	WarmStart WarmStart `json:"warmStart,omitzero"`
 	// Service configures the Services in front of Varnish and of the backends.
 	Service Service `json:"service"`
 	// Varnish configures the pod's containers.
 	// +optional
 	Varnish Varnish `json:"varnish,omitzero"`
-	// UpdateStrategy says when pods restart after a change. A restart empties a pod's cache.
+	// UpdateStrategy says when pods restart after a change.
 	// +optional
 	UpdateStrategy UpdateStrategy `json:"updateStrategy,omitzero"`
 	// PodDisruptionBudget, if set, creates a budget for the Varnish pods. Its selector is ignored.
@@ -137,6 +141,9 @@ type Backend struct {
 	// ZoneBalancing weights the backends by zone.
 	// +optional
 	ZoneBalancing ZoneBalancing `json:"zoneBalancing,omitzero"`
+	// OutlierDetection leaves out backends that are ready but do not work. It is on by default.
+	// +optional
+	OutlierDetection OutlierDetection `json:"outlierDetection,omitzero"`
 }
 
 // LabelValue is the value of a label.
@@ -213,6 +220,11 @@ type Service struct {
 	ControllerMetricsNodePort int32 `json:"controllerMetricsNodePort,omitempty"`
 	// Annotations are added to the cache Service.
 	Annotations map[string]string `json:"annotations,omitempty"`
+	// TrafficDistribution says which Varnish pods the cache Service prefers for a client: PreferSameZone
+	// (or its older name, PreferClose), PreferSameNode, or None. The default is PreferSameZone while
+	// backend.zoneBalancing.type is balanced, and otherwise None.
+	// +kubebuilder:validation:Enum=PreferSameZone;PreferClose;PreferSameNode;None
+	TrafficDistribution string `json:"trafficDistribution,omitempty"`
 }
 
 // UpdateStrategyType names a way to restart pods.
