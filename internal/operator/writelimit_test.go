@@ -32,7 +32,7 @@ func TestHangingWritesAreBoundedAndLeaveRoom(t *testing.T) {
 		send := func(method, namespace string) {
 			for range 50 {
 				request := httptest.NewRequestWithContext(ctx, method, "/api/v1/namespaces/"+namespace+"/pods", nil)
-				go limiter.wrap(server).RoundTrip(request) //nolint:errcheck,bodyclose // the server counts
+				go limiter.wrap(server).RoundTrip(request) //nolint:errcheck // the server counts
 			}
 			synctest.Wait()
 		}

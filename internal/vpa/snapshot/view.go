@@ -37,11 +37,11 @@ type Key struct {
 
 func (k Key) String() string { return k.Namespace + "/" + k.Ref.String() }
 
-// What the caches hold of the numerous kinds.
-type (
-	Workload = controller.Projected[sizing.Workload]
-	VPA      = controller.Projected[ObservedVPA]
-)
+// Workload is what the caches hold of a Deployment, StatefulSet or DaemonSet.
+type Workload = controller.Projected[sizing.Workload]
+
+// VPA is what the cache holds of a VerticalPodAutoscaler.
+type VPA = controller.Projected[ObservedVPA]
 
 // ObservedVPA is a VPA, served or custom.
 type ObservedVPA struct {
