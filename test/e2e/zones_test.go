@@ -163,7 +163,7 @@ func followsUnevenClients(s site) {
 	clients, backends := s.Pods("app=client"), s.backends()
 	start := func() (finishes []func() load.Result) {
 		for i, share := range []time.Duration{7, 2, 1} {
-			finishes = append(finishes, s.startLoadIn(clients[i].Name, siteURL, load.Options{Pause: 280 * time.Millisecond / share}))
+			finishes = append(finishes, s.startLoadIn(clients[i].Name, siteURL, load.Options{Pause: 105 * time.Millisecond / share}))
 		}
 		return finishes
 	}
@@ -173,7 +173,7 @@ func followsUnevenClients(s site) {
 		}
 		return names
 	}
-	for began := time.Now(); time.Since(began) < 2*framework.Patience; {
+	for began := time.Now(); time.Since(began) < 3*framework.Patience; {
 		finishes, before := start(), served()
 		time.Sleep(20 * time.Second) // the measurement itself
 		sent, received, total, crossing := map[string]float64{}, map[string]float64{}, 0.0, 0.0
