@@ -13,12 +13,16 @@ type habits struct {
 	invalidates bool
 	// mindsRestarts is true if one more restart could change what the rules do.
 	mindsRestarts bool
+	// withholds is true if the rules can keep a cached object from a request that has looked it up.
+	withholds bool
 }
 
 // subroutine is what one does with the request.
 type subroutine struct {
 	reads, calls   []string
 	writes, counts bool
+	// diverts is true if it can return something other than deliver or fetch.
+	diverts bool
 }
 
 func scanHabits(files []*file) (h habits) {
@@ -31,6 +35,7 @@ func scanHabits(files []*file) (h habits) {
 		sub := &subroutine{}
 		tokenize(f.text, func(t token) {
 			header, isHeader := strings.CutPrefix(t.text, "req.http.")
+			sub.diverts = sub.diverts || before[1].is("return") && before[0].is("(") && !t.is("deliver") && !t.is("fetch")
 			switch {
 			case t.quoted:
 			case before[0].is("sub"):
@@ -48,7 +53,7 @@ func scanHabits(files []*file) (h habits) {
 			case t.is("req.restarts"):
 				sub.counts = true
 			case before[0].is("set") || before[0].is("unset"):
-				sub.writes = true
+				sub.writes, h.withholds = true, h.withholds || t.is("req.ttl")
 			case isHeader:
 				sub.reads = append(sub.reads, textproto.CanonicalMIMEHeaderKey(header))
 			}
@@ -56,16 +61,25 @@ func scanHabits(files []*file) (h habits) {
 		})
 	}
 
-	hashing := []string{"vcl_hash"}
-	for i := 0; i < len(hashing); i++ {
-		if sub := subs[hashing[i]]; sub != nil {
-			h.hashed, h.mindsRestarts = append(h.hashed, sub.reads...), h.mindsRestarts || sub.writes
-			hashing = append(hashing, slices.DeleteFunc(sub.calls, func(name string) bool { return slices.Contains(hashing, name) })...)
-		}
+	for _, sub := range reachable(subs, "vcl_hash") {
+		h.hashed, h.mindsRestarts = append(h.hashed, sub.reads...), h.mindsRestarts || sub.writes
+	}
+	for _, sub := range reachable(subs, "vcl_hit", "vcl_miss") {
+		h.withholds = h.withholds || sub.diverts
 	}
 	for name, sub := range subs {
 		// vcl_recv runs again only after a restart of the user's.
 		h.mindsRestarts = h.mindsRestarts || sub.counts && (restarts || name != "vcl_recv")
 	}
 	return h
+}
+
+// reachable returns the named subroutines and all that they call.
+func reachable(subs map[string]*subroutine, names ...string) (found []*subroutine) {
+	for i := 0; i < len(names); i++ {
+		if sub := subs[names[i]]; sub != nil && !slices.Contains(found, sub) {
+			found, names = append(found, sub), append(names, sub.calls...)
+		}
+	}
+	return found
 }

@@ -56,7 +56,7 @@ type warmData struct {
 	WarmStart
 	KeyHeaders
 	Borrowers, Asked string
-	// Asks is false if a miss must not try a peer first, since that costs the request a restart.
+	// Asks is false if a miss must not try a peer first, since that costs the request a restart and skips vcl_hit and vcl_miss.
 	Asks         bool
 	Storages     []string
 	Copied, Full int
@@ -76,7 +76,7 @@ func (r *Rendered) AddWarmStart(w WarmStart) (KeyHeaders, error) {
 	var text strings.Builder
 	if err := warmTemplate.Execute(&text, warmData{
 		WarmStart: w, KeyHeaders: headers, Borrowers: filepath.Join(w.Dir, BorrowersDir), Asked: filepath.Join(w.Dir, AskedDir),
-		Asks: !habits.mindsRestarts && !r.data.varnishd.FewRestarts, Storages: r.data.varnishd.Storages,
+		Asks: !habits.mindsRestarts && !habits.withholds && !r.data.varnishd.FewRestarts, Storages: r.data.varnishd.Storages,
 		Copied: StatusCopied, Full: StatusFull,
 	}); err != nil {
 		return headers, err

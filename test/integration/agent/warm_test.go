@@ -279,6 +279,20 @@ func TestMissesAskAPeerForAWhile(t *testing.T) {
 	fresh.awaitListing("no peer", func(listing string) bool { return !strings.Contains(listing, "zonewise_peer") }, "backend.list")
 }
 
+func TestAskingAPeerSkipsNoRefusal(t *testing.T) {
+	s := newWarmSite(t, withLibrary("", `
+		sub staff_only { if (!req.http.Staff) { return (synth(403)); } }
+		sub vcl_hit { call staff_only; }
+		sub vcl_miss { call staff_only; }`))
+	s.addPublisher()
+	old, fresh := s.addVarnish("a"), s.addVarnish("a")
+	fresh.awaitWarmStart(v1alpha1.WarmStartAsking)
+	for _, page := range numberedPages(20) {
+		Equal(t, "the status for staff", old.get(page, "Host", "shop", "Staff", "yes").status, http.StatusOK)
+		Equal(t, "the status for others", fresh.get(page, "Host", "shop").status, http.StatusForbidden)
+	}
+}
+
 func TestNoClientPosesAsAPeer(t *testing.T) {
 	s := newWarmSite(t, withLibrary("", `
 		sub vcl_recv {
