@@ -65,7 +65,7 @@ func scanHabits(files []*file) (h habits) {
 		h.hashed, h.mindsRestarts = append(h.hashed, sub.reads...), h.mindsRestarts || sub.writes
 	}
 	for _, sub := range reachable(subs, "vcl_hit", "vcl_miss") {
-		h.withholds = h.withholds || sub.diverts
+		h.withholds = h.withholds || sub.diverts || sub.writes // vcl_deliver may act on what is set
 	}
 	for name, sub := range subs {
 		// vcl_recv runs again only after a restart of the user's.

@@ -13,6 +13,7 @@ func TestScanHabits(t *testing.T) {
 		`sub vcl_recv { if (req.restarts == 1) { return (pass); } } sub vcl_deliver { return (restart); }`:          {mindsRestarts: true},
 		`sub vcl_miss { if (req.restarts > 0) { return (synth(503)); } }`:                                           {mindsRestarts: true, withholds: true},
 		`sub gate { return (pass); } sub vcl_hash { call b; } sub vcl_hit { call b; } sub b { call gate; }`:         {withholds: true},
+		`sub vcl_hit { set req.http.Denied = true; }`:                                                               {withholds: true},
 		`sub vcl_recv { set req.ttl = 1s; }`:                                                                        {withholds: true},
 		`sub vcl_hit { return (deliver); } sub vcl_miss { return(fetch); } sub vcl_recv { return (pass); }`:         {},
 		`sub vcl_recv { return(purge); }`:                                                                           {invalidates: true},
