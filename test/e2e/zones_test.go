@@ -63,9 +63,10 @@ func TestZones(t *testing.T) {
 	}{
 		{"balanced, released", "vcl-1", "balanced", "None", "max-age=600", 3, 0.6, 0.8, nil},
 		{"balanced", "vcl-2", "balanced", "null", "max-age=600", 3, 0, 0.1, followsUnevenClients},
+		{"only misses, no weights", "vcl-3", "disabled", "PreferSameZone", "no-store", 3, 0.6, 0.8, nil},
+		// These come last, since a cluster that replaces one with a VCL of its own gets no default.
 		{"sharded, released", "sharded-released", "balanced", "None", "max-age=600", 3, 1.1, 1.6, nil},
 		{"sharded", "sharded", "balanced", "null", "max-age=600", 6, 0, 0.1, nil},
-		{"only misses, no weights", "vcl-3", "disabled", "PreferSameZone", "no-store", 3, 0.6, 0.8, nil},
 	} {
 		s.run(test.name, func(s site) {
 			s.Apply(fmt.Sprintf(zonedCluster, test.replicas, test.vcl, test.balancing, test.distribution))
