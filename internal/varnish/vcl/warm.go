@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/textproto"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"text/template"
@@ -60,7 +61,11 @@ type warmData struct {
 	Asks         bool
 	Storages     []string
 	Copied, Full int
+	// ProcessesESI is the variable of that meaning in the entrypoint's version of VCL.
+	ProcessesESI string
 }
+
+var syntax40 = regexp.MustCompile(`4\.0\s*;$`)
 
 // AddWarmStart puts warm.vcl between the stamps and the library. It needs both.
 func (r *Rendered) AddWarmStart(w WarmStart) (KeyHeaders, error) {
@@ -73,11 +78,15 @@ func (r *Rendered) AddWarmStart(w WarmStart) (KeyHeaders, error) {
 	if entrypoint == nil {
 		return headers, nil // varnishd refuses such a VCL
 	}
+	processesESI := "resp.do_esi"
+	if syntax40.MatchString(entrypoint.text[:r.version.end]) {
+		processesESI = "req.esi"
+	}
 	var text strings.Builder
 	if err := warmTemplate.Execute(&text, warmData{
 		WarmStart: w, KeyHeaders: headers, Borrowers: filepath.Join(w.Dir, BorrowersDir), Asked: filepath.Join(w.Dir, AskedDir),
 		Asks: !habits.mindsRestarts && !habits.withholds && !r.data.varnishd.FewRestarts, Storages: r.data.varnishd.Storages,
-		Copied: StatusCopied, Full: StatusFull,
+		Copied: StatusCopied, Full: StatusFull, ProcessesESI: processesESI,
 	}); err != nil {
 		return headers, err
 	}

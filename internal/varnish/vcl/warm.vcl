@@ -96,7 +96,7 @@ sub vcl_deliver {
       # obj.ttl is as of the request's arrival.
       set resp.http.Zonewise-Copy = "" + (obj.ttl - (now - req.time)) + "s " + obj.grace + "s " + obj.keep + "s " + obj.can_esi;
       set resp.http.Age = std.integer(duration = obj.age + (now - req.time)) + 1;
-      set resp.do_esi = false;
+      set {{ .ProcessesESI }} = false;
       return (deliver);
     }
     unset req.http.Zonewise-Warm;
