@@ -124,6 +124,7 @@ func TestRandomWalkEndsWhereAnUndisturbedAgentDoes(t *testing.T) {
 	s := newSite(t, nil)
 	Check(t, c.AddNodes(t.Context(), Node{Name: s.Namespace, Zone: "a"}))
 	anchor := s.addBackends("b-anchor")[0]
+	s.patchSpec(`{"warmStart":{"enabled":false}}`) // or each pod's VCL would have its own token and peers
 	v := s.prepareVarnish("a")
 	v.addCutter()
 	v.start()
