@@ -230,7 +230,6 @@ func TestWarmStartCopiesNothingPrivate(t *testing.T) {
 
 func TestMissesAskAPeerForAWhile(t *testing.T) {
 	s := newWarmSite(t, withLibrary(`sub vcl_recv { set req.http.Runs = req.http.Runs + "r"; }`, `
-		sub vcl_miss { set req.http.Runs = req.http.Runs + "m"; }
 		sub vcl_backend_fetch { set bereq.http.Runs = bereq.http.Runs + "f" + bereq.retries; }`))
 	origin := s.addPublisher()
 	old, fresh := s.addVarnish("a"), s.addVarnish("a")
@@ -269,7 +268,7 @@ func TestMissesAskAPeerForAWhile(t *testing.T) {
 	})
 	origin.remove()
 	Eventually(t, func() error {
-		return Contains(fresh.get(fmt.Sprint("/echo/", time.Now().UnixNano())).body, "[rmf0] []")
+		return Contains(fresh.get(fmt.Sprint("/echo/", time.Now().UnixNano())).body, "[rf0] []")
 	})
 
 	// An older pod never asks a newer one, and a pod that drains is left alone.
