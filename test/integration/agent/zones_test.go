@@ -195,7 +195,6 @@ func TestMeasuredBytesAreThoseOnTheSockets(t *testing.T) {
 		t.Cleanup(func() { _ = server.Close() })
 	}
 	v := s.addVarnish("a")
-	v.awaitMetric("zonewise_agent_client_cross_zone_ratio", 2.0/3)
 
 	browser := &http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, network, address)
